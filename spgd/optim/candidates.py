@@ -1,0 +1,97 @@
+"""The points that a phase may move to: the current weights plus random offsets."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from spgd.optim.streams import stream
+
+Noise = Callable[[Tensor, torch.Generator], Tensor]
+
+# Each fills a tensor with the offsets for amp = 1. Both have variance 1/3.
+NOISES: dict[str, Noise] = {
+    "uniform": lambda out, rng: out.uniform_(-1, 1, generator=rng),
+    "gaussian": lambda out, rng: out.normal_(0, 1 / math.sqrt(3), generator=rng),
+}
+
+
+class Candidates(ABC):
+    """Writes one phase's candidates into the live weights, and can always undo that."""
+
+    def __init__(self, amps: dict[Tensor, float]) -> None:
+        self.amps = amps
+        # Subtracting an offset again would not give the same bits back.
+        self.origins = {param: param.detach().clone() for param in amps}
+
+    @abstractmethod
+    def visit(self, index: int) -> None:
+        """Put every cell at its candidate number `index`. First visits go in rising order."""
+
+    @abstractmethod
+    def settle(self, choices: Sequence[int], kept: Sequence[bool]) -> None:
+        """Put each cell at its chosen candidate if that is kept, and else back at the origin."""
+
+    def restore(self) -> None:
+        for param, origin in self.origins.items():
+            param.copy_(origin)
+
+    def _place(self, param: Tensor, offset: Tensor) -> None:
+        torch.add(self.origins[param], offset, alpha=self.amps[param], out=param)
+
+
+class RedrawnCandidates(Candidates):
+    """For one model of any size: keeps generator states, not offsets, and redraws the winner."""
+
+    def __init__(self, amps: dict[Tensor, float], noise: Noise, seed: int, phase: int) -> None:
+        super().__init__(amps)
+        self.noise = noise
+        devices = dict.fromkeys(param.device for param in amps)
+        self.rngs = {
+            device: stream(seed + place, "offsets", phase, device=device)
+            for place, device in enumerate(devices)
+        }
+        self.states: dict[int, list[Tensor]] = {}
+
+    def visit(self, index: int) -> None:
+        states = self.states.setdefault(index, [rng.get_state() for rng in self.rngs.values()])
+        for rng, state in zip(self.rngs.values(), states, strict=True):
+            rng.set_state(state)
+        for param in self.amps:
+            self._place(param, self.noise(param, self.rngs[param.device]))
+
+    def settle(self, choices: Sequence[int], kept: Sequence[bool]) -> None:
+        if kept[0]:
+            self.visit(choices[0])
+        else:
+            self.restore()
+
+
+class StackedCandidates(Candidates):
+    """For small models stacked on axis 0: each cell draws all its offsets in one call."""
+
+    def __init__(
+        self, amps: dict[Tensor, float], noise: Noise, seeds: Sequence[int], phase: int, count: int
+    ) -> None:
+        super().__init__(amps)
+        sizes = [param[0].numel() for param in amps]
+        first = next(iter(amps))
+        draws = torch.empty(len(seeds), count, sum(sizes), dtype=first.dtype)
+        for seed, cell_draws in zip(seeds, draws, strict=True):
+            noise(cell_draws, stream(seed, "offsets", phase))
+        self.offsets = {
+            param: part.view(len(seeds), count, *param.shape[1:])
+            for param, part in zip(amps, draws.to(first.device).split(sizes, dim=2), strict=True)
+        }
+
+    def visit(self, index: int) -> None:
+        for param, offsets in self.offsets.items():
+            self._place(param, offsets[:, index])
+
+    def settle(self, choices: Sequence[int], kept: Sequence[bool]) -> None:
+        cells, rejected = torch.arange(len(kept)), ~torch.tensor(kept)
+        for param, offsets in self.offsets.items():
+            self._place(param, offsets[cells, torch.tensor(choices)])
+            param[rejected] = self.origins[param][rejected]
