@@ -1,0 +1,67 @@
+"""Turning a data set and a seed into training and test arrays."""
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from spgd.storage import Arrays
+
+
+def stratified_split(labels: np.ndarray, test_share: float, seed: int) -> list[np.ndarray]:
+    """Return the row numbers of the training part and of the test part."""
+    rows = np.arange(len(labels))
+    return train_test_split(rows, test_size=test_share, random_state=seed, stratify=labels)
+
+
+def split_points(points: np.ndarray, labels: np.ndarray, test_share: float, seed: int) -> Arrays:
+    train, test = stratified_split(labels, test_share, seed)
+    return _labelled(points[train], labels[train], points[test], labels[test])
+
+
+def split_table(table: pd.DataFrame, test_share: float, seed: int) -> Arrays:
+    """Split a table whose last column is the target, fitting the encoding on the training part."""
+    features = table.iloc[:, :-1]
+    _, labels = np.unique(table.iloc[:, -1].to_numpy(), return_inverse=True)
+    train, test = stratified_split(labels, test_share, seed)
+    numeric = make_pipeline(SimpleImputer(strategy="mean"), StandardScaler())
+    categorical = make_pipeline(
+        SimpleImputer(strategy="most_frequent"),
+        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    encoder = make_column_transformer(
+        (numeric, make_column_selector(dtype_include="number")),
+        (categorical, make_column_selector(dtype_exclude="number")),
+    )
+    train_x = encoder.fit_transform(features.iloc[train])
+    return _labelled(train_x, labels[train], encoder.transform(features.iloc[test]), labels[test])
+
+
+def split_entries(matrix: Arrays, test_share: float, seed: int) -> Arrays:
+    """Hold out some known entries of a matrix, and subtract the mean of the others from all."""
+    order = np.random.default_rng(seed).permutation(len(matrix["values"]))
+    test, train = np.split(order, [int(test_share * len(order))])
+    places = np.stack([matrix["rows"], matrix["columns"]], axis=1)
+    values = (matrix["values"] - matrix["values"][train].mean()).astype(np.float32)
+    return {
+        "shape": places.max(axis=0) + 1,
+        "train_x": places[train],
+        "train_y": values[train],
+        "test_x": places[test],
+        "test_y": values[test],
+    }
+
+
+def _labelled(
+    train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarray, test_y: np.ndarray
+) -> Arrays:
+    return {
+        "classes": np.array(max(train_y.max(), test_y.max()) + 1),
+        "train_x": train_x.astype(np.float32),
+        "train_y": train_y.astype(np.int64),
+        "test_x": test_x.astype(np.float32),
+        "test_y": test_y.astype(np.int64),
+    }

@@ -1,0 +1,19 @@
+"""Where the stages read and write, relative to the project root. dvc.yaml names the same paths."""
+
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+PLAN = Path("data/plan")
+STUDY = PLAN / "study.json"
+RAW = Path("data/raw")
+PREPARED = Path("data/prepared")
+RUNS = Path("data/runs")
+LANDSCAPES = Path("data/landscapes.npz")
+CELLS = Path("metrics/cells.csv")
+PAIRED = Path("metrics/paired.csv")
+SUMMARY = Path("metrics/summary.json")
+CURVE_PLOTS = Path("plots/curves")
+DELTA_PLOT = Path("plots/deltas.csv")
+FIGURES = Path("plots/figures")
+REPORT = Path("report")
+TRACKING = Path("mlruns")

@@ -1,0 +1,92 @@
+"""Reading and validating params.yaml."""
+
+import pkgutil
+import re
+from dataclasses import MISSING, dataclass, fields
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from ruamel.yaml import YAML, YAMLError
+
+import spgd.testbeds
+from spgd.errors import UserError
+from spgd.optim.candidates import NOISES
+from spgd.planning.blocks import PROFILES, check_keys, parse_block, parse_value, refusal
+from spgd.planning.optimizers import OPTIMIZERS
+from spgd.testbeds.core.rules import (
+    CANDIDATES,
+    NON_NEGATIVE,
+    STEPS,
+    Rule,
+    list_of,
+    one_of,
+    or_null,
+)
+from spgd.testbeds.core.testbed import Testbed
+
+TESTBEDS: dict[str, type[Testbed]] = {
+    module.name: import_module(f"spgd.testbeds.{module.name}").Settings
+    for module in pkgutil.iter_modules(spgd.testbeds.__path__)
+    if not module.ispkg
+}
+_STACKED = [name for name, testbed in TESTBEDS.items() if testbed.problem.stacked]
+_PROFILE = one_of(*PROFILES)
+_DEVICE = Rule(
+    "auto, cpu, cuda, or cuda:N for GPU number N",
+    lambda value: re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", str(value)) is not None,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overrides:
+    n_p: Annotated[int | None, or_null(CANDIDATES)]
+    iter_p: Annotated[int | None, or_null(STEPS)]
+    amp: Annotated[float | None, or_null(NON_NEGATIVE)]
+    noise: Annotated[str, one_of(*NOISES)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    profile: Annotated[str, _PROFILE]
+    device: Annotated[str, _DEVICE]
+    testbeds: Annotated[list[str], list_of(one_of(*_STACKED), empty=True)]
+    optimizers: Annotated[list[str], list_of(one_of(*OPTIMIZERS))]
+    optimizer: Overrides
+    blocks: dict[str, Testbed]
+    """The testbeds that run, in the order of the file."""
+
+
+def restore_testbed(name: str, settings: dict[str, Any]) -> Testbed:
+    """Rebuild a testbed from the settings that the plan wrote down for it."""
+    return parse_block(TESTBEDS[name], settings, name, profile="")
+
+
+def read_params(path: Path) -> Params:
+    # YAML 1.2, as DVC reads and writes it. In PyYAML's 1.1, 1e-05 would be a string.
+    try:
+        content = YAML(typ="safe").load(path)
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    return parse_params(content)
+
+
+def parse_params(content: Any) -> Params:
+    general = [field.name for field in fields(Params) if field.name != "blocks"]
+    if not isinstance(content, dict):
+        raise refusal("params.yaml", content, f"a block with the keys {', '.join(general)}")
+    check_keys(content, [*general, *TESTBEDS], "")
+    profile = parse_value(_PROFILE, content.get("profile", MISSING), "profile")
+    settings = {name: content[name] for name in general if name in content}
+    params = parse_block(Params, settings, "", profile, blocks={})
+
+    def parse_testbed(name: str) -> Testbed:
+        borrowed: dict[str, Any] = {other: parse_testbed(other) for other in TESTBEDS[name].borrows}
+        return parse_block(TESTBEDS[name], content.get(name, MISSING), name, profile, **borrowed)
+
+    for name in dict.fromkeys([*content, *params.testbeds]):
+        if name in TESTBEDS:
+            testbed = parse_testbed(name)
+            if name in params.testbeds or (name not in _STACKED and testbed.seeds):
+                params.blocks[name] = testbed
+    return params

@@ -1,0 +1,41 @@
+"""The two kinds of file that stages hand to each other: JSON, and named arrays."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_groups(path: Path, groups: Mapping[str, Arrays]) -> None:
+    """Save named groups of arrays as one .npz file. Equal content gives equal bytes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    members: dict[str, Any] = {
+        f"{group}/{name}": array for group in groups for name, array in groups[group].items()
+    }
+    np.savez(path, **members)
+
+
+def read_groups(path: Path) -> dict[str, Arrays]:
+    groups: dict[str, Arrays] = {}
+    with np.load(path) as archive:
+        for member, array in archive.items():
+            group, _, name = member.rpartition("/")
+            groups.setdefault(group, {})[name] = array
+    return groups

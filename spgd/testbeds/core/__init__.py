@@ -1,0 +1,1 @@
+"""What testbeds are made of."""

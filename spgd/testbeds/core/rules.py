@@ -1,0 +1,81 @@
+"""Types for the settings in params.yaml, each carrying a rule that can describe itself."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+MAX_SEEDS = 10_000
+
+
+@dataclass(frozen=True)
+class Rule:
+    allowed: str
+    holds: Callable[[Any], bool]
+    normalise: Callable[[Any], Any] = lambda value: value
+
+
+def whole(low: int, high: int) -> Rule:
+    # Not isinstance: to Python, True is an int.
+    return Rule(
+        f"a whole number from {low:,} to {high:,}",
+        lambda value: type(value) is int and low <= value <= high,
+    )
+
+
+def number(allowed: str, holds: Callable[[float], bool]) -> Rule:
+    # Training is in float32, where nothing larger exists.
+    largest = math.ldexp(1, 127)
+    return Rule(
+        f"a number {allowed}",
+        lambda value: type(value) in (int, float) and abs(value) < largest and holds(value),
+        float,
+    )
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
+
+
+def list_of(item: Rule, *, empty: bool = False, repeats: bool = False) -> Rule:
+    return Rule(
+        f"a {'' if empty else 'non-empty '}list{'' if repeats else ' without repeats'}, "
+        f"each item {item.allowed}",
+        lambda value: (
+            isinstance(value, list)
+            and (empty or len(value) > 0)
+            and all(map(item.holds, value))
+            and (repeats or len(set(value)) == len(value))
+        ),
+    )
+
+
+def or_null(rule: Rule) -> Rule:
+    return Rule(
+        f"null or {rule.allowed}",
+        lambda value: value is None or rule.holds(value),
+        lambda value: None if value is None else rule.normalise(value),
+    )
+
+
+SEED = whole(0, 2**32 - 1)
+STEPS = whole(1, 1_000_000)
+CANDIDATES = whole(1, 1_000)
+POSITIVE = number("above 0", lambda value: value > 0)
+NON_NEGATIVE = number("of at least 0", lambda value: value >= 0)
+
+_SEED_COUNT, _SEED_LIST = whole(1, MAX_SEEDS), list_of(SEED)
+SEEDS = Rule(
+    f"how many seeds ({_SEED_COUNT.allowed}), or {_SEED_LIST.allowed}",
+    lambda value: _SEED_COUNT.holds(value) or _SEED_LIST.holds(value),
+    lambda value: list(range(value)) if isinstance(value, int) else value,
+)
+
+Seeds = Annotated[list[int], SEEDS]
+Steps = Annotated[int, STEPS]
+Candidates = Annotated[int, CANDIDATES]
+Positive = Annotated[float, POSITIVE]
+NonNegative = Annotated[float, NON_NEGATIVE]
+Share = Annotated[float, number("from 0.05 to 0.95", lambda value: 0.05 <= value <= 0.95)]
+Widths = Annotated[list[int], list_of(whole(1, 4096), empty=True, repeats=True)]
+Switch = Annotated[bool, Rule("true or false", lambda value: isinstance(value, bool))]

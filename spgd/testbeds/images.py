@@ -1,0 +1,133 @@
+"""Image classification by a ResNet-18 that has no batch norm in its first two stages."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spgd.datasets import catalog
+from spgd.errors import UserError
+from spgd.optim.streams import stream
+from spgd.storage import Arrays
+from spgd.testbeds.core.problem import Problem
+from spgd.testbeds.core.rules import SEED, Switch, list_of, one_of, whole
+from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+
+Batch = tuple[Tensor, Tensor]
+TEST_BATCH = 500
+
+
+def resnet18(channels: int, classes: int, seed: int) -> nn.Module:
+    import torchvision
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = torchvision.models.resnet18(num_classes=classes)
+        model.conv1 = nn.Conv2d(channels, 64, kernel_size=3, stride=1, padding=1, bias=False)
+    model.maxpool = nn.Identity()
+    for name, module in list(model.named_modules()):
+        if isinstance(module, nn.BatchNorm2d) and name.startswith(("layer1", "layer2")):
+            model.set_submodule(name, nn.Identity())
+    return model
+
+
+def crop_and_flip(
+    padded: Tensor, picks: Tensor, corners: Tensor, flips: Tensor, padding: int
+) -> Tensor:
+    """Cut one window from each picked image of `padded`, [image, row, column, channel]."""
+    height, width = (size - 2 * padding for size in padded.shape[1:3])
+    rows = corners[:, :1] + torch.arange(height, device=padded.device)
+    columns = corners[:, 1:] + torch.arange(width, device=padded.device)
+    columns = torch.where(flips[:, None], columns.flip(1), columns)
+    return padded[picks[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+class ImageClassifier(Problem):
+    stacked = False
+    seeded_split = False
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        data: Sequence[Arrays],
+        device: torch.device,
+        *,
+        epochs: int,
+        batch_size: int,
+        padding: int,
+        flip: bool,
+    ) -> None:
+        (self.seed,), (arrays,) = seeds, data
+        self.epochs, self.batch_size, self.padding, self.flip = epochs, batch_size, padding, flip
+        self.data = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        self.padded = functional.pad(self.data.pop("train_x"), (0, 0, *[padding] * 4))
+        self.steps_per_epoch = math.ceil(len(self.padded) / batch_size)
+        self.steps = epochs * self.steps_per_epoch
+        channels, classes = self.padded.shape[-1], int(arrays["train_y"].max()) + 1
+        self.model = resnet18(channels, classes, self.seed).to(device)
+        self.weights = list(self.model.parameters())
+
+    def batches(self) -> Iterator[Batch]:
+        count, device = len(self.padded), self.padded.device
+        for epoch in range(self.epochs):
+            # Drawn on the CPU, so that every device sees the same batches.
+            order = torch.randperm(count, generator=stream(self.seed, "order", epoch))
+            rng = stream(self.seed, "augmentation", epoch)
+            corners = torch.randint(2 * self.padding + 1, (count, 2), generator=rng)
+            flips = (torch.rand(count, generator=rng) < 0.5) & self.flip
+            draws = (draw.to(device).split(self.batch_size) for draw in (order, corners, flips))
+            for picks, *moves in zip(*draws, strict=True):
+                images = crop_and_flip(self.padded, picks, moves[0], moves[1], self.padding)
+                yield self._normalise(images), self.data["train_y"][picks]
+
+    def loss(self, batch: Batch) -> Tensor:
+        images, labels = batch
+        return functional.cross_entropy(self.model(images), labels)[None]
+
+    def scores(self) -> dict[str, Tensor]:
+        self.model.eval()
+        parts = self.data["test_x"].split(TEST_BATCH)
+        predicted = torch.cat([self.model(self._normalise(part)).argmax(dim=1) for part in parts])
+        self.model.train()
+        return {"test_accuracy": (predicted == self.data["test_y"]).double().mean()[None]}
+
+    def _normalise(self, images: Tensor) -> Tensor:
+        return ((images - self.data["mean"]) / self.data["std"]).permute(0, 3, 1, 2).contiguous()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Testbed, Hyperparameters):
+    problem = ImageClassifier
+    compared = ("test_accuracy", "final_loss")
+
+    # A plain list, because dvc.yaml makes a stage of each seed.
+    seeds: Annotated[list[int], list_of(SEED, empty=True)]
+    dataset: Annotated[str, one_of(*catalog.names("images"))]
+    epochs: Annotated[int, whole(1, 10_000)]
+    batch_size: Annotated[int, whole(2, 65_536)]
+    padding: Annotated[int, whole(0, 32)]
+    flip: Switch
+
+    def tasks(self) -> list[Task]:
+        setup = {name: getattr(self, name) for name in ("epochs", "batch_size", "padding", "flip")}
+        return [Task(name=self.dataset, data=self.dataset, hyper=self, setup=setup)]
+
+    def prepare(self, data: str, seed: int) -> Arrays:
+        arrays = dict(np.load(catalog.CATALOG[data].path))
+        count, height, width, _ = arrays["train_x"].shape
+        # The network shrinks such images to one pixel, leaving batch norm a single value.
+        if count % self.batch_size == 1 and max(height, width) <= 8:
+            raise UserError(
+                f"images.batch_size: {self.batch_size} leaves one of the {count:,} images of "
+                f"{data} alone in the last batch, which batch norm cannot handle; pick another size"
+            )
+        channels = np.moveaxis(arrays["train_x"], -1, 0)
+        return arrays | {
+            "mean": np.array([channel.mean() for channel in channels], dtype=np.float32),
+            "std": np.array([channel.std() for channel in channels], dtype=np.float32),
+        }

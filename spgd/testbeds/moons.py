@@ -1,0 +1,36 @@
+"""Two Moons: a network small enough that its loss surface can be drawn."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from spgd.storage import Arrays
+from spgd.testbeds.core.classifier import Classifier
+from spgd.testbeds.core.rules import NonNegative, Share, Steps, Widths, whole
+from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Testbed, Hyperparameters):
+    problem = Classifier
+    compared = ("test_accuracy", "final_loss")
+
+    samples: Annotated[int, whole(100, 1_000_000)]
+    noise: NonNegative
+    test_share: Share
+    hidden: Widths
+    steps: Steps
+    path_every: Steps
+
+    def tasks(self) -> list[Task]:
+        setup = {"steps": self.steps, "hidden": self.hidden, "binary": True}
+        return [
+            Task(name="moons", data="moons", hyper=self, setup=setup, path_every=self.path_every)
+        ]
+
+    def prepare(self, data: str, seed: int) -> Arrays:
+        from sklearn.datasets import make_moons
+
+        from spgd.datasets.splits import split_points
+
+        points, labels = make_moons(self.samples, noise=self.noise, random_state=seed)
+        return split_points(points, labels, self.test_share, seed)

@@ -1,0 +1,1 @@
+"""The training loop. Needs only torch and numpy, and torchvision for the ResNet."""

@@ -1,0 +1,52 @@
+"""Spreading independent pieces of work over the processor's cores."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_inherited: Sequence[Callable[[], object]] = ()
+
+
+def usable_workers() -> int:
+    """One for each core that this process may use. Only Linux forks safely, so elsewhere one."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+
+
+def run_all(
+    pieces: Sequence[Callable[[], Result]], workers: int, poll: Callable[[], object] = lambda: None
+) -> list[Result]:
+    """Call every piece and return the results in order, calling `poll` while waiting.
+
+    Workers are forked, so they start with the libraries and data already loaded.
+    """
+    workers = min(workers, len(pieces))
+    if workers <= 1:
+        return [piece() for piece in pieces]
+    fork = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(workers, fork, initializer=_inherit, initargs=(pieces,))
+    try:
+        futures = [pool.submit(_call, index) for index in range(len(pieces))]
+        for future in futures:
+            while not wait([future], timeout=0.2).done:
+                poll()
+            future.result()
+        return [future.result() for future in futures]  # type: ignore[misc]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _inherit(pieces: Sequence[Callable[[], object]]) -> None:
+    global _inherited
+    _inherited = pieces
+    # Ctrl-C should end a worker, not just its current piece.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _call(index: int) -> object:
+    return _inherited[index]()

@@ -1,0 +1,40 @@
+"""One script for each stage of dvc.yaml, run as `python -m stages.<name>` from the root.
+
+Run that way, an experiment's temporary copy imports its own `spgd`, not the workspace's.
+Importing this package prepares the process for being a stage.
+"""
+
+import atexit
+import ctypes
+import gc
+import platform
+import sys
+from types import TracebackType
+
+from spgd.errors import UserError
+
+
+def _explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    if isinstance(error, UserError):
+        print(f"error: {error}", file=sys.stderr)
+    elif isinstance(error, ModuleNotFoundError):
+        print(
+            f"error: {sys.executable} has no module {error.name}; activate .venv "
+            "(`source .venv/bin/activate`), or run `make` to set it up",
+            file=sys.stderr,
+        )
+    elif not isinstance(error, KeyboardInterrupt):
+        sys.__excepthook__(kind, error, trace)
+
+
+sys.excepthook = _explain
+
+# Half of a short stage would go on searching torch's modules for garbage, on import and on exit.
+gc.set_threshold(500_000)
+atexit.register(gc.freeze)
+
+# Let malloc keep what a training step frees; the next step would only fault it in again.
+if platform.libc_ver()[0] == "glibc":
+    M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**30)
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
