@@ -1,0 +1,173 @@
+stages:
+  plan:
+    desc: Validate params.yaml and split it, so that each stage sees only what affects it.
+    cmd: python -m stages.plan
+    params:
+      - params.yaml:
+    deps:
+      - stages/plan.py
+      - spgd/planning
+      - spgd/testbeds
+      - spgd/datasets/catalog.py
+    outs:
+      - data/plan
+
+  fetch:
+    foreach: [scikit-learn]
+    do:
+      desc: Write out the data sets that the study takes from one source.
+      cmd: python -m stages.fetch ${item}
+      deps:
+        - stages/fetch.py
+        - spgd/datasets
+        - data/plan/fetch/${item}.json
+      outs:
+        - data/raw/${item}
+
+  prepare:
+    desc: Split and encode the data. Unchanged data gives the same bytes, and retrains nothing.
+    cmd: python -m stages.prepare
+    deps:
+      - stages/prepare.py
+      - spgd/datasets
+      - spgd/testbeds
+      - data/plan/prepare.json
+      - data/raw
+    outs:
+      - data/prepared
+
+  train:
+    desc: Train all seeds of a testbed with one optimizer.
+    matrix:
+      testbed: ${testbeds}
+      optimizer: ${optimizers}
+    cmd: python -m stages.train ${item.testbed} ${item.optimizer}
+    deps:
+      - data/plan/train/${item.testbed}-${item.optimizer}.json
+      - data/prepared/${item.testbed}.npz
+      - spgd/testbeds/${item.testbed}.py
+      - spgd/testbeds/core
+      - spgd/training
+      - spgd/optim
+      - spgd/results.py
+      - stages/train.py
+    outs:
+      - data/runs/${item.testbed}-${item.optimizer}.npz
+
+  train_images:
+    desc: Train one ResNet-18.
+    matrix:
+      optimizer: ${optimizers}
+      seed: ${images.seeds}
+    cmd: python -m stages.train images ${item.optimizer} ${item.seed}
+    deps:
+      - data/plan/train/images-${item.optimizer}-${item.seed}.json
+      - data/prepared/images.npz
+      - spgd/testbeds/images.py
+      - spgd/testbeds/core/problem.py
+      - spgd/training
+      - spgd/optim
+      - spgd/results.py
+      - stages/train.py
+    outs:
+      - data/runs/images-${item.optimizer}-${item.seed}.npz
+
+  analyze:
+    desc: Diagnostics and paired statistics. Kept in git, so that diffs need no DVC remote.
+    cmd: python -m stages.analyze
+    deps:
+      - stages/analyze.py
+      - spgd/analysis
+      - data/plan/study.json
+      - data/runs
+    outs:
+      - metrics/cells.csv:
+          cache: false
+      - metrics/paired.csv:
+          cache: false
+    metrics:
+      - metrics/summary.json:
+          cache: false
+    plots:
+      - plots/curves:
+          cache: false
+          template: plots/templates/curves.json
+          x: step
+          y: loss
+      - plots/deltas.csv:
+          cache: false
+          template: plots/templates/deltas.json
+          x: mean_delta
+          y: baseline
+
+  landscapes:
+    desc: Evaluate the loss around the recorded paths.
+    cmd: python -m stages.landscapes
+    deps:
+      - stages/landscapes.py
+      - spgd/analysis/landscape.py
+      - spgd/testbeds
+      - data/plan/study.json
+      - data/prepared
+      - data/runs
+    outs:
+      - data/landscapes.npz
+
+  figures:
+    desc: Draw every figure, as PDF and PNG.
+    cmd: python -m stages.figures
+    deps:
+      - stages/figures.py
+      - spgd/reporting/figures
+      - spgd/reporting/labels.py
+      - spgd/analysis
+      - data/plan/study.json
+      - data/runs
+      - data/landscapes.npz
+      - metrics/cells.csv
+      - metrics/paired.csv
+    outs:
+      - plots/figures
+
+  report:
+    desc: Write the report as LaTeX and HTML, and as a PDF if LaTeX is installed.
+    cmd: python -m stages.report
+    deps:
+      - stages/report.py
+      - stages/awaiting-latex
+      - spgd/reporting
+      - spgd/analysis
+      - spgd/datasets/catalog.py
+      - data/plan/study.json
+      - metrics/cells.csv
+      - metrics/paired.csv
+      - plots/figures
+    outs:
+      - report:
+          # Turns the run cache off, which could bring back a report made without LaTeX.
+          persist: true
+
+  track:
+    desc: Add to MLflow the cells that it does not hold yet, and the report.
+    cmd: python -m stages.track
+    deps:
+      - stages/track.py
+      - spgd/tracking
+      - data/plan/study.json
+      - data/runs
+      - metrics/cells.csv
+      - metrics/paired.csv
+      - metrics/summary.json
+      - report
+    outs:
+      # It lies beside the database, so the stage runs again if that folder is deleted.
+      - mlruns/receipt.json:
+          cache: false
+
+  show:
+    desc: Print the main results and where the report is.
+    cmd: python -m stages.show
+    deps:
+      - metrics/summary.json
+      - report
+      - mlruns/receipt.json

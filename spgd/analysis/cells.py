@@ -1,0 +1,116 @@
+"""metrics/cells.csv: a row for each cell."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spgd.analysis import diagnostics
+from spgd.analysis.study import Run, Study, Testbed
+from spgd.results import SCORE
+from spgd.storage import Arrays
+
+KEY = ["testbed", "task", "optimizer", "seed"]
+COLUMNS = [
+    *KEY,
+    "status",
+    "final_loss",
+    "best_loss",
+    "test_accuracy",
+    "train_mse",
+    "test_rmse",
+    "escape_step",
+    "stagnation_episodes",
+    "stagnation_longest",
+    "stagnant_steps",
+    "phases",
+    "accepted",
+    "gradient_evals",
+    "forward_evals",
+    "train_seconds",
+    "escaped",
+    "success",
+    "success_step",
+    "long_episodes",
+    "acceptance_rate",
+    "evaluations",
+    "weights",
+    "train_size",
+    "test_size",
+    "device",
+]
+
+
+def cells_table(study: Study) -> pd.DataFrame:
+    rows = pd.DataFrame(
+        _row(
+            testbed,
+            run,
+            {name: trace[cell] for name, trace in run.traces.items() if name != "path"},
+        )
+        for testbed in study.testbeds.values()
+        for run in testbed.runs()
+        for cell in range(len(run.traces["seed"]))
+    )
+    return rows.reindex(columns=list(dict.fromkeys([*COLUMNS, *rows.columns])))
+
+
+def rows_of(table: pd.DataFrame, testbed: str) -> pd.DataFrame:
+    return table[table["testbed"] == testbed]
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Read one of our CSV files, in which only an empty field is a missing value."""
+    return pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"task": str})
+
+
+def write_table(path: Path, table: pd.DataFrame, digits: int = 10) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(path, index=False, float_format=f"%.{digits}g", lineterminator="\n")
+
+
+def _row(testbed: Testbed, run: Run, cell: Arrays) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        epochs = diagnostics.epoch_means(cell["loss"], int(cell["steps_per_epoch"]))
+    outcome = {"final_loss": epochs[-1]} | {
+        name.removeprefix(SCORE): float(trace[-1])
+        for name, trace in cell.items()
+        if name.startswith(SCORE)
+    }
+    finite = cell["finite"] and np.isfinite(list(outcome.values())).all()
+    diverged = not finite or diagnostics.blew_up(cell["loss"])
+    episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
+    counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")
+    return {
+        "testbed": testbed.name,
+        "task": run.task.name,
+        "optimizer": run.optimizer,
+        "status": "diverged" if diverged else "ok",
+        **(dict.fromkeys(outcome, np.nan) if diverged else outcome),
+        "best_loss": diagnostics.running_minimum(epochs)[-1],
+        **_milestones(testbed, cell),
+        "stagnation_episodes": len(episodes),
+        "stagnation_longest": episodes.max(initial=0),
+        "stagnant_steps": episodes.sum(),
+        "long_episodes": (episodes >= diagnostics.LONG_EPISODE).sum(),
+        **{name: int(cell[name]) for name in counts},
+        "acceptance_rate": cell["accepted"] / cell["phases"] if cell["phases"] else np.nan,
+        "gradient_evals": len(cell["loss"]),
+        "evaluations": len(cell["loss"]) + int(cell["forward_evals"]),
+        "train_seconds": float(f"{cell['seconds']:.3g}"),
+        "device": run.provenance["device"],
+    }
+
+
+def _milestones(testbed: Testbed, cell: Arrays) -> dict[str, int | None]:
+    """When the cell escaped and when it succeeded, on the testbeds that define these."""
+    milestones: dict[str, int | None] = {}
+    if testbed.starts_on_plateau:
+        losses = cell.get("data_loss", cell["loss"])
+        step = diagnostics.escape_step(losses, testbed.settings["escape_drop"])
+        milestones |= {"escape_step": step, "escaped": int(step is not None)}
+    if "success_below" in testbed.settings:
+        step = diagnostics.first_step(cell["loss"] <= testbed.settings["success_below"])
+        milestones |= {"success_step": step, "success": int(step is not None)}
+    return milestones

@@ -1,0 +1,46 @@
+"""Curves over steps, shortened for plotting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spgd.analysis.diagnostics import running_minimum
+from spgd.analysis.study import Run
+from spgd.results import SCORE
+
+BEST = "best_loss"
+
+
+@dataclass(frozen=True)
+class Curve:
+    steps: np.ndarray
+    values: np.ndarray
+    """[seed, point]; NaN where a cell had overflowed."""
+
+    @property
+    def mean(self) -> np.ndarray:
+        """NaN once any seed has overflowed, since a mean of the survivors would flatter."""
+        return self.values.mean(axis=0)
+
+
+def curve(run: Run, name: str, points: int) -> Curve:
+    """At most `points` points of a per-step trace, of a score, or of the running minimum."""
+    if SCORE + name in run.traces:
+        return _sample(run.traces["score_steps"][0], run.traces[SCORE + name], points)
+    values = running_minimum(run.traces["loss"]) if name == BEST else run.traces[name]
+    steps = np.arange(values.shape[1])
+    if run.traces["steps_per_epoch"][0] == 1:
+        return _sample(steps, values, points)
+    # One minibatch says little, so average over windows.
+    windows = np.array_split(steps, min(points, max(len(steps) // 5, 1)))
+    means = [_finite(values[:, window]).mean(axis=1) for window in windows]
+    return Curve(np.array([window[-1] for window in windows]), np.stack(means, axis=1))
+
+
+def _sample(steps: np.ndarray, values: np.ndarray, points: int) -> Curve:
+    picks = np.unique(np.linspace(0, len(steps) - 1, points).round().astype(int))
+    return Curve(steps[picks], _finite(values[:, picks]))
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values.astype(np.float64), np.nan)

@@ -1,0 +1,37 @@
+"""What a cell's per-step traces say about stagnation, escape and divergence."""
+
+import numpy as np
+
+LONG_EPISODE = 5
+BLOW_UP = 1e6
+
+
+def stagnation_episodes(grad_norms: np.ndarray, eps: float) -> np.ndarray:
+    """The length of each maximal run of steps whose gradient norm is below `eps`."""
+    edges = np.flatnonzero(np.diff(grad_norms < eps, prepend=False, append=False))
+    return edges[1::2] - edges[::2]
+
+
+def first_step(condition: np.ndarray) -> int | None:
+    """The first step at which `condition` holds. None means censored: it never did."""
+    return int(condition.argmax()) if condition.any() else None
+
+
+def escape_step(losses: np.ndarray, drop: float) -> int | None:
+    """The first step at which the loss is the share `drop` below its initial value."""
+    return first_step(np.isfinite(losses) & (losses <= (1 - drop) * losses[0]))
+
+
+def blew_up(losses: np.ndarray) -> bool:
+    """Whether the loss ever overflowed, or ended on its way there."""
+    return bool(not np.isfinite(losses).all() or losses[-1] > BLOW_UP * max(float(losses[0]), 1))
+
+
+def epoch_means(losses: np.ndarray, steps_per_epoch: int) -> np.ndarray:
+    """The mean loss of each epoch. On the full batch an epoch is one step."""
+    return losses.reshape(-1, steps_per_epoch).mean(axis=1, dtype=np.float64)
+
+
+def running_minimum(losses: np.ndarray) -> np.ndarray:
+    """The lowest finite loss so far, along the last axis."""
+    return np.fmin.accumulate(np.where(np.isfinite(losses), losses, np.nan), axis=-1)

@@ -1,0 +1,89 @@
+"""The loss on a plane through weight space, with the optimizers' paths on that plane."""
+
+from pkgutil import resolve_name
+
+import numpy as np
+import torch
+
+from spgd.analysis.study import Task, Testbed
+from spgd.storage import Arrays
+from spgd.testbeds.core.problem import data_key
+
+# Further from the start than this many times the first weights' scale, a path has run away.
+RUNAWAY = 30
+MAX_ROWS_AT_ONCE = 50_000
+
+
+def landscapes(testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> dict[str, Arrays]:
+    """For each optimizer: grid lines `x` and `y`, the `loss` on them, and its `path`."""
+    paths = {run.optimizer: run.traces["path"][0] for run in testbed.runs(task)}
+    start = next(iter(paths.values()))[0]
+    reach = task.setup.get("box", max(float(np.abs(start).max()), 1))
+    kept = {name: _until_runaway(path, RUNAWAY * reach) for name, path in paths.items()}
+    surface = _Surface(testbed, task, prepared)
+    if len(start) == 2:
+        views = {name: _own_view(surface, path, reach) for name, path in kept.items()}
+    else:
+        views = _shared_view(surface, kept, start)
+    return {
+        name: view | {"ran_away": np.array(len(kept[name]) < len(paths[name]))}
+        for name, view in views.items()
+    }
+
+
+def principal_plane(displacements: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The top two directions of the displacements, and the share of their energy in each."""
+    _, singular, directions = np.linalg.svd(displacements, full_matrices=len(displacements) < 2)
+    energy = np.pad(singular.astype(float) ** 2, (0, 1))
+    plane = directions[:2]
+    # A singular vector's sign is arbitrary; fix it, so that reruns draw the same picture.
+    plane = plane * np.where((displacements @ plane.T).sum(axis=0) < 0, -1, 1)[:, None]
+    return plane, energy[:2] / (energy.sum() or 1)
+
+
+def _until_runaway(path: np.ndarray, limit: float) -> np.ndarray:
+    near = np.abs(path - path[0]).max(axis=1) <= limit
+    return path[np.logical_and.accumulate(near)]
+
+
+def _own_view(surface: "_Surface", path: np.ndarray, box: float) -> Arrays:
+    half_width = 1.08 * max(box, float(np.abs(path).max()))
+    line = np.linspace(-half_width, half_width, 241)
+    return surface.on_grid(np.zeros(2), np.eye(2), line, line) | {"path": path}
+
+
+def _shared_view(surface: "_Surface", paths: Arrays, start: np.ndarray) -> dict[str, Arrays]:
+    displacements = np.concatenate(list(paths.values())) - start
+    plane, share = principal_plane(displacements)
+    visited = displacements @ plane.T
+    margins = 0.12 * np.ptp(visited, axis=0) + 1e-3
+    x, y = np.linspace(visited.min(axis=0) - margins, visited.max(axis=0) + margins, 61).T
+    view = surface.on_grid(start, plane, x, y) | {"share": share}
+    return {name: view | {"path": (path - start) @ plane.T} for name, path in paths.items()}
+
+
+class _Surface:
+    """Evaluates the first seed's loss at many points, by treating each point as a cell."""
+
+    def __init__(self, testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> None:
+        kind, seed = resolve_name(testbed.problem), testbed.settings["seeds"][0]
+        data = prepared.get(data_key(kind, task.data, seed), {})
+        self.cells = int(np.clip(MAX_ROWS_AT_ONCE // len(data.get("train_y", [0])), 1, 512))
+        cpu = torch.device("cpu")
+        self.problem = kind([seed] * self.cells, [data] * self.cells, cpu, **task.setup)
+
+    def on_grid(
+        self, origin: np.ndarray, plane: np.ndarray, x: np.ndarray, y: np.ndarray
+    ) -> Arrays:
+        grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+        chunks = np.split(grid, range(self.cells, len(grid), self.cells))
+        losses = np.concatenate([self._loss(origin + chunk @ plane) for chunk in chunks])
+        return {"x": x, "y": y, "loss": losses.reshape(len(y), len(x))}
+
+    @torch.no_grad()
+    def _loss(self, points: np.ndarray) -> np.ndarray:
+        weights = self.problem.weights
+        parts = torch.from_numpy(points).split([weight[0].numel() for weight in weights], dim=1)
+        for weight, part in zip(weights, parts, strict=True):
+            weight[: len(points)] = part.reshape(len(points), *weight.shape[1:])
+        return self.problem.objective(None)[0][: len(points)].numpy()

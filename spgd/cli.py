@@ -1,0 +1,44 @@
+"""The `spgd` command."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+
+from spgd.errors import UserError
+from spgd.tracking import location
+
+
+def ui(arguments: argparse.Namespace) -> None:
+    uri = location.chosen_uri()
+    if uri and uri.startswith("http"):
+        print("MLFLOW_TRACKING_URI names a server, which has its own UI: open that address.")
+        return
+    if uri is None and not location.database().exists():
+        raise UserError(f"{location.database()} does not exist yet; run `dvc repro` first")
+    print(
+        f"Starting the MLflow UI at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)", flush=True
+    )
+    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
+    command += [f"--port={arguments.port}", "--no-serve-artifacts"]
+    # In the environment, a password in the address stays out of the process list.
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": uri or location.sqlite_uri(location.database()),
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": (location.store_folder() / "artifacts").as_uri(),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    os.execve(sys.executable, command, os.environ | settings)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="spgd", description="Paired comparisons of optimizers.")
+    parser.add_argument("--version", action="version", version=f"spgd {version('spgd')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
+    browse.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+    browse.set_defaults(run=ui)
+    arguments = parser.parse_args()
+    try:
+        arguments.run(arguments)
+    except UserError as error:
+        sys.exit(f"error: {error}")

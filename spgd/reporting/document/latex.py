@@ -1,0 +1,111 @@
+"""Writing the document as LaTeX, with only the packages of texlive-latex-recommended."""
+
+from typing import ClassVar
+
+from spgd.reporting.document.markdown import Node, Writer, block_name, starts_group, table_parts
+
+ROWS_PER_PAGE = 46
+
+_CHARACTERS = str.maketrans(
+    {char: "\\" + char for char in "&%$#_"}
+    | {
+        "\\": r"$\backslash$",
+        "{": r"$\{$",
+        "}": r"$\}$",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"$\vert$",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "\N{NO-BREAK SPACE}": "~",
+        "−": "$-$",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "†": r"$^\dagger$",
+        "—": "---",
+        "–": "--",
+    }
+)
+
+
+class LatexWriter(Writer):
+    wrappers: ClassVar[dict[str, tuple[str, str]]] = {
+        "root": ("", ""),
+        "inline": ("", ""),
+        "paragraph": ("", "\n\n"),
+        "softbreak": ("\n", ""),
+        "em": (r"\emph{", "}"),
+        "strong": (r"\textbf{", "}"),
+        "bullet_list": ("\\begin{itemize}\\tight\n", "\\end{itemize}\n\n"),
+        "ordered_list": ("\\begin{enumerate}\\tight\n", "\\end{enumerate}\n\n"),
+        "list_item": (r"\item ", ""),
+        "container_abstract": ("\\begin{abstract}\n\\noindent ", "\\end{abstract}\n\n"),
+        "container_references": ("\\begin{references}\n", "\\end{references}\n"),
+    }
+
+    def escape(self, text: str) -> str:
+        return text.translate(_CHARACTERS)
+
+    def hyperlink(self, target: str, label: str) -> str:
+        if target.startswith("#"):
+            return rf"\hyperref[{target[1:]}]{{{label}}}"
+        address = target.replace("%", r"\%").replace("#", r"\#")
+        return rf"\href{{{address}}}{{{label}}}"
+
+    def heading(self, node: Node) -> str:
+        command = {"h1": None, "h2": r"\sectionbreak\section", "h3": r"\subsection*"}[node.tag]
+        return f"{command}{{{self.inner(node)}}}\n\n" if command else "\\maketitle\n\n"
+
+    def code_inline(self, node: Node) -> str:
+        return rf"\code{{{self.escape(node.content)}}}"
+
+    def math_inline(self, node: Node) -> str:
+        return f"${node.content}$"
+
+    def math_block(self, node: Node) -> str:
+        return f"\\[{node.content}\\]\n\n"
+
+    def container_figure(self, node: Node) -> str:
+        picture = r"\includegraphics[width=\linewidth,height=0.85\textheight,keepaspectratio]"
+        body = f"{picture}{{figures/{block_name(node)}.pdf}}\n{self._caption(node)}"
+        return _float("figure", body)
+
+    def container_algorithm(self, node: Node) -> str:
+        steps = "".join(map(self.write, node.children[1:]))
+        return f"\\begin{{algorithm}}[H]\n{self._caption(node)}\n{steps}\\end{{algorithm}}\n\n"
+
+    def container_table(self, node: Node) -> str:
+        _, table, *notes = node.children
+        head, rows, right = table_parts(table)
+        lines = [
+            (r"\addlinespace " if starts_group(rows, index) else "") + self._row(row)
+            for index, row in enumerate(rows)
+        ]
+        columns = "".join("r" if is_right else "l" for is_right in right)
+        note = "".join(rf"\tablenote{{{self.inner(note)}}}" for note in notes)
+        floats = []
+        for first in range(0, len(lines), ROWS_PER_PAGE):
+            tabular = "\n".join(
+                [
+                    rf"\fitwidth{{\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule",
+                    self._row(head) + r" \midrule",
+                    *lines[first : first + ROWS_PER_PAGE],
+                    r"\bottomrule\end{tabular}}",
+                ]
+            )
+            caption = r"\ContinuedFloat\caption{Continued.}" if first else self._caption(node)
+            floats.append(_float("table", f"{caption}\n{tabular}{note}"))
+        return "".join(floats)
+
+    def _caption(self, node: Node) -> str:
+        return rf"\caption{{{self.inner(node.children[0])}}}\label{{{block_name(node)}}}"
+
+    def _row(self, cells: list[Node]) -> str:
+        return " & ".join(map(self.inner, cells)) + r" \\"
+
+
+def _float(kind: str, body: str) -> str:
+    return f"\\begin{{{kind}}}[!htbp]\n\\centering\n{body}\n\\end{{{kind}}}\n\n"

@@ -1,0 +1,18 @@
+"""The figures. A module named like a testbed draws that testbed's; the rest get `generic`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+
+from matplotlib.figure import Figure
+
+from spgd.reporting.figures.inputs import Inputs
+
+Drawing = Callable[[Inputs], Figure | None]
+
+
+def drawings(testbed: str) -> dict[str, Drawing]:
+    """A testbed's figures, by file name. A drawing returns None if it has nothing to show."""
+    own = f"{__name__}.{testbed}"
+    module = import_module(own if find_spec(own) else f"{__name__}.generic")
+    return {f"{testbed}-{name}": drawing for name, drawing in module.FIGURES.items()}

@@ -1,0 +1,70 @@
+"""Curves over training: the mean over seeds, in a band of one standard deviation."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from spgd.analysis.curves import curve
+from spgd.analysis.study import Run
+from spgd.reporting import labels
+from spgd.reporting.figures.inputs import Inputs
+from spgd.reporting.figures.style import COLOURS, add_legend, line_style, marker, panels
+
+POINTS = 250
+# A curve ends where it passes this many times its start, so that it does not flatten the rest.
+OFF_THE_CHART = 1e4
+
+
+def draw_curves(axes: Axes, runs: Iterable[Run], name: str, log: bool = False) -> None:
+    for run in runs:
+        shown, colour = curve(run, name, POINTS), COLOURS[run.optimizer]
+        on_chart = np.logical_and.accumulate(shown.mean <= OFF_THE_CHART * max(shown.mean[0], 1))
+        steps, values = shown.steps[on_chart], shown.values[:, on_chart]
+        mean = values.mean(axis=0)
+        axes.plot(steps, mean, **line_style(run.optimizer))
+        if len(values) > 1:
+            spread = values.std(axis=0, ddof=1)
+            # Cut at the lowest seed, since these quantities cannot be negative.
+            low = np.maximum(mean - spread, values.min(axis=0))
+            axes.fill_between(steps, low, mean + spread, color=colour, alpha=0.1, linewidth=0)
+        if not on_chart.all():
+            axes.plot(steps[-1:], mean[-1:], marker="x", color=colour, zorder=4, gid="diverged")
+    axes.set(xlabel="Step", ylabel=labels.metric(name).heading())
+    axes.margins(x=0.015)
+    if log and axes.dataLim.y1 > 0:
+        _log_scale(axes)
+
+
+def add_curve_legend(figure: Figure, optimizers: list[str], extra: Sequence[Artist] = ()) -> None:
+    diverged = figure.findobj(lambda artist: artist.get_gid() == "diverged")
+    add_legend(figure, optimizers, [*extra, *([marker("x", "diverged")] if diverged else [])])
+
+
+def loss_views(inputs: Inputs) -> Figure:
+    """Each task's loss twice, because Adam's can dwarf the differences among the others."""
+    testbed = inputs.testbed
+    without_adam = "adam" in testbed.optimizers and len(testbed.optimizers) > 1
+    figure, grid = panels(len(testbed.tasks), 2, 2.1 if len(testbed.tasks) == 1 else 1.55)
+    for task, (left, right) in zip(testbed.tasks, grid, strict=True):
+        runs = testbed.runs(task)
+        draw_curves(left, runs, "loss", log=True)
+        rest = [run for run in runs if run.optimizer != "adam"] if without_adam else runs
+        draw_curves(right, rest, "loss")
+        left.set_title(f"{task.name}: log scale", parse_math=False)
+        scale = "linear, without Adam" if without_adam else "linear scale"
+        right.set_title(f"{task.name}: {scale}", parse_math=False)
+    add_curve_legend(figure, testbed.optimizers)
+    return figure
+
+
+def _log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    if high < 100 * low:  # Powers of ten alone would leave too few labels.
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,81 @@
+"""Figures with a dot for each seed."""
+
+import json
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from spgd.reporting import labels
+from spgd.reporting.figures.inputs import Inputs
+from spgd.reporting.figures.style import COLOURS, add_legend, marker, panels
+
+COLUMNS = 3
+
+
+def per_task(inputs: Inputs) -> Figure:
+    """The headline metric of each optimizer, in a panel for each task."""
+    testbed = inputs.testbed
+    column, tasks = testbed.compared[0], testbed.tasks
+    metric = labels.metric(column)
+    figure, grid = panels(-(-len(tasks) // COLUMNS), min(len(tasks), COLUMNS), 1.9)
+    for task, axes in zip(tasks, grid.flat, strict=False):
+        names = []
+        for place, optimizer in enumerate(testbed.optimizers):
+            values = metric.scale * inputs.values(task, optimizer, column).to_numpy(float)
+            spread = values.std(ddof=1) if len(values) > 1 else np.nan
+            _column(axes, place, values, spread, optimizer)
+            names.append(_name(optimizer, values))
+        _label_columns(axes, names)
+        axes.set_title(task.name, parse_math=False)
+        axes.set_ylabel(metric.heading())
+    for unused in grid.flat[len(tasks) :]:
+        unused.remove()
+    _legend(figure, "mean ± one standard deviation")
+    return figure
+
+
+def paired_deltas(inputs: Inputs) -> Figure | None:
+    """SPGD minus each baseline on a testbed's only task, in a panel for each metric."""
+    if inputs.paired.empty:
+        return None
+    by_metric = inputs.paired.groupby("metric", sort=False)
+    figure, grid = panels(1, len(by_metric), 2.1)
+    for (column, comparisons), axes in zip(by_metric, grid.flat, strict=True):
+        metric, names = labels.metric(column), []
+        axes.axhline(0, color="black", linewidth=0.7)
+        for place, row in enumerate(comparisons.itertuples()):
+            deltas = metric.scale * np.array(json.loads(row.deltas), dtype=float)
+            _column(
+                axes, place, deltas, metric.scale * (row.ci_high - row.ci_low) / 2, row.baseline
+            )
+            names.append(_name(row.baseline, deltas))
+        _label_columns(axes, names)
+        axes.set(title=metric.heading(delta=True), xlabel="Baseline", ylabel="SPGD − baseline")
+    _legend(figure, "mean with 95% interval")
+    return figure
+
+
+def _column(axes: Axes, place: int, values: np.ndarray, error: float, optimizer: str) -> None:
+    colour = COLOURS[optimizer]
+    across = place + np.linspace(-0.3, -0.05, len(values))
+    axes.plot(across, values, "o", color=colour, markersize=3.5, fillstyle="none", mew=0.8)
+    axes.errorbar(place + 0.15, values.mean(), error, fmt="D", color=colour, markersize=3.5)
+
+
+def _name(optimizer: str, values: np.ndarray) -> str:
+    missing = int(np.isnan(values).sum())
+    return labels.optimizer(optimizer) + (f"\n{missing}†" if missing else "")
+
+
+def _label_columns(axes: Axes, names: list[str]) -> None:
+    axes.set_xticks(range(len(names)), names, fontsize=6.5)
+    axes.set_xlim(-0.6, len(names) - 0.5)
+    axes.grid(visible=False, axis="x")
+
+
+def _legend(figure: Figure, summary: str) -> None:
+    entries = [marker("o", "one seed", fillstyle="none", ms=4), marker("D", summary, ms=4)]
+    if any("†" in tick.get_text() for axes in figure.axes for tick in axes.get_xticklabels()):
+        entries.append(marker("", "† seeds with no value"))
+    add_legend(figure, [], entries)

@@ -1,0 +1,63 @@
+"""Figures of the moons testbed."""
+
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+
+from spgd.reporting.figures.curves import add_curve_legend, draw_curves
+from spgd.reporting.figures.inputs import Inputs
+from spgd.reporting.figures.style import COLOURS, PALE, add_legend, line_style, marker, panels
+
+
+def surface(inputs: Inputs) -> Figure:
+    testbed = inputs.testbed
+    (task,) = testbed.tasks
+    views = {name: inputs.landscape(task, name) for name in testbed.optimizers}
+    plane = views[testbed.optimizers[0]]
+    figure, ((axes,),) = panels(1, 1, 3.1)
+
+    visited = np.concatenate([run.traces["loss"][0] for run in testbed.runs()])
+    start = float(visited[0])
+    low, high = visited[visited > 0].min(), visited[visited <= 10 * start].max()
+    levels = np.geomspace(low, max(high, 1.01 * low), 15)
+    shown = plane["loss"].clip(min=low / 2)
+    filled = axes.contourf(
+        plane["x"], plane["y"], shown, levels, norm=LogNorm(), cmap=PALE, extend="both"
+    )
+    bar = figure.colorbar(filled, label="Training loss", ticks=levels[::2], format="%.3g")
+    bar.minorticks_off()
+
+    outline = [withStroke(linewidth=2.4, foreground="white")]
+    for name, view in views.items():
+        effects = [] if name == "sgd" else outline
+        axes.plot(*view["path"].T, path_effects=effects, **line_style(name))
+        end = "X" if view["ran_away"] else "s"
+        size, layer = (4, 5) if name == "sgd" else (7, 4)
+        axes.plot(*view["path"][-1], end, c=COLOURS[name], mec="w", mew=0.5, ms=size, zorder=layer)
+    axes.plot(0, 0, "o", color="white", mec="black", ms=6, zorder=5)
+    first, second = (f"{share:.0%} of the displacement" for share in plane["share"])
+    axes.set(xlabel=f"First direction ({first})", ylabel=f"Second direction ({second})")
+    axes.yaxis.set_major_locator(MaxNLocator(6))
+    axes.grid(visible=False)
+    extra = [marker("o", "start", fillstyle="none"), marker("s", "end")]
+    if any(view["ran_away"] for view in views.values()):
+        extra.append(marker("X", "diverged"))
+    add_legend(figure, testbed.optimizers, extra)
+    return figure
+
+
+def curves(inputs: Inputs) -> Figure:
+    testbed = inputs.testbed
+    figure, ((losses, norms),) = panels(1, 2, 2.1)
+    draw_curves(losses, testbed.runs(), "loss", log=True)
+    threshold = {"color": "grey", "linestyle": ":"}
+    norms.axhline(testbed.settings["eps"], **threshold)
+    draw_curves(norms, testbed.runs(), "grad_norm", log=True)
+    add_curve_legend(figure, testbed.optimizers, [Line2D([], [], label="ε", **threshold)])  # type: ignore[arg-type]
+    return figure
+
+
+FIGURES = {"surface": surface, "curves": curves}

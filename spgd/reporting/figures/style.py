@@ -1,0 +1,82 @@
+"""The look that all figures share, and how they are saved."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from spgd.reporting import labels
+
+TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
+
+# From Okabe and Ito's colour-blind-safe palette.
+COLOURS = {
+    "sgd": "#333333",
+    "adam": "#0072B2",
+    "pgd": "#009E73",
+    "rpgd": "#CC79A7",
+    "spgd": "#D55E00",
+}
+# For surfaces: pale enough that every optimizer's colour shows on it.
+PALE = LinearSegmentedColormap.from_list("pale", ["#fffdf2", "#e3e6e0", "#9fadbb"])
+# SGD often coincides with a perturbed method; dashed and on top, it hides nothing.
+_LINES: dict[str, dict[str, Any]] = {"sgd": {"linestyle": (0, (3, 2.5)), "zorder": 3}}
+
+matplotlib.rcParams.update(
+    {
+        "font.size": 8,
+        "axes.titlesize": 8.5,
+        "axes.linewidth": 0.6,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "grid.color": "#e8e8e8",
+        "grid.linewidth": 0.5,
+        "xtick.labelsize": 7,
+        "ytick.labelsize": 7,
+        "lines.linewidth": 1.2,
+        "legend.frameon": False,
+        "pdf.fonttype": 42,
+        "savefig.dpi": 200,
+    }
+)
+
+
+def line_style(optimizer: str) -> dict[str, Any]:
+    return {"color": COLOURS[optimizer]} | _LINES.get(optimizer, {})
+
+
+def panels(rows: int, columns: int, row_height: float, **shared: Any) -> tuple[Figure, np.ndarray]:
+    """A figure as wide as the text, and its axes as a 2-D array."""
+    figure = Figure(figsize=(TEXT_WIDTH, rows * row_height + 0.4), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def marker(symbol: str, label: str, colour: str = "black", **style: Any) -> Line2D:
+    """A legend entry for a marker."""
+    return Line2D([], [], marker=symbol, linestyle="", color=colour, label=label, **style)
+
+
+def add_legend(figure: Figure, optimizers: Iterable[str], extra: Sequence[Artist] = ()) -> None:
+    """One legend above the panels, where it can cover no data."""
+    lines = [
+        Line2D([], [], label=labels.optimizer(name), **line_style(name)) for name in optimizers
+    ]
+    handles = [*lines, *extra]
+    figure.legend(
+        handles=handles, loc="outside upper center", ncols=len(handles), columnspacing=1.3
+    )
+
+
+def save(figure: Figure, stem: Path) -> None:
+    figure.savefig(stem.with_suffix(".png"), metadata={"Software": None})
+    figure.set_layout_engine("none")
+    # Without a date, the same figure gives the same bytes.
+    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})

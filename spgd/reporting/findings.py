@@ -1,0 +1,59 @@
+"""The facts from which the templates build their sentences."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from spgd.analysis.paired import HIGHER_IS_BETTER, VERDICTS
+from spgd.analysis.study import Task, Testbed
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One testbed, with its rows of cells.csv and paired.csv."""
+
+    testbed: Testbed
+    cells: pd.DataFrame
+    paired: pd.DataFrame
+
+    def argument(self, task: Task, name: str, optimizer: str | None = None) -> Any:
+        """The value that training really used; None if no optimizer that ran takes it."""
+        takers = [optimizer] if optimizer else [who for who in task.arguments if who != "adam"]
+        values = (task.arguments.get(who, {}).get(name) for who in takers)
+        return next((value for value in values if value is not None), None)
+
+    def fact(self, task: Task, column: str) -> Any:
+        """A value from the task's first cell, such as its number of weights."""
+        return self.cells.loc[self.cells["task"] == task.name, column].iloc[0]
+
+    def comparisons(self, metric: str) -> list[Any]:
+        return list(self.paired[self.paired["metric"] == metric].itertuples())
+
+    def tasks_by_verdict(self, metric: str) -> dict[str, dict[str, list[str]]]:
+        """For each baseline, the tasks that have each verdict."""
+        tasks: dict[str, dict[str, list[str]]] = {}
+        for row in self.comparisons(metric):
+            by_verdict = tasks.setdefault(row.baseline, {verdict: [] for verdict in VERDICTS})
+            by_verdict[row.verdict].append(row.task)
+        return tasks
+
+    def leaders(self, metric: str) -> list[tuple[str, list[str], float]]:
+        """Each task's best mean and who has it, among optimizers with a value for every seed."""
+        leaders = []
+        for task, cells in self.cells.groupby("task", sort=False):
+            by_optimizer = cells.groupby("optimizer", sort=False)[metric]
+            means = by_optimizer.agg(lambda values: values.mean(skipna=False)).dropna()
+            if not means.empty:
+                best = means.max() if metric in HIGHER_IS_BETTER else means.min()
+                tied = (means - best).abs() <= 1e-9 * abs(best)
+                leaders.append((task, list(means.index[tied]), best))
+        return leaders
+
+    def tally(self, query: str) -> dict[str, int]:
+        """How many cells of each optimizer match, leaving out the optimizers with none."""
+        return self.cells.query(query).groupby("optimizer", sort=False).size().to_dict()
+
+    def means(self, metric: str, optimizers: list[str]) -> dict[str, float]:
+        means = self.cells.groupby("optimizer")[metric].mean().dropna()
+        return {name: means[name] for name in optimizers if name in means}

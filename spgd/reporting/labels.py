@@ -1,0 +1,47 @@
+"""What figures and the report call optimizers and metrics."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    scale: float = 1
+    """From the unit in cells.csv to the one that readers see."""
+    unit: str = ""
+    delta_unit: str = ""
+    decimals: int | None = None
+    """None shows three significant digits."""
+
+    def heading(self, delta: bool = False) -> str:
+        unit = self.delta_unit if delta else self.unit
+        return self.name[0].upper() + self.name[1:] + (f" ({unit})" if unit else "")
+
+
+_METRICS = {
+    "test_accuracy": Metric("test accuracy", 100, "%", "points", 1),
+    "final_loss": Metric("final loss"),
+    "best_loss": Metric("best value"),
+    "loss": Metric("training loss"),
+    "grad_norm": Metric("gradient norm"),
+    "train_mse": Metric("training MSE"),
+    "test_rmse": Metric("test RMSE", decimals=4),
+    "escape_step": Metric("escape step", delta_unit="steps", decimals=0),
+    "success": Metric("success rate", 100, "%", "points", 0),
+    "success_step": Metric("first success", decimals=0),
+    "acceptance_rate": Metric("phases kept", 100, "%", "points", 1),
+    "stagnation_episodes": Metric("episodes", decimals=1),
+    "stagnation_longest": Metric("longest", decimals=0),
+    "stagnant_steps": Metric("stagnant steps", decimals=0),
+    "long_episodes": Metric("of 5 steps or more", decimals=1),
+    "evaluations": Metric("evaluations", decimals=0),
+    "train_seconds": Metric("seconds", decimals=2),
+}
+
+
+def metric(column: str) -> Metric:
+    return _METRICS.get(column) or Metric(column.replace("_", " "))
+
+
+def optimizer(name: str) -> str:
+    return "Adam" if name == "adam" else name.upper()

@@ -1,0 +1,50 @@
+"""How numbers and lists are spelt in the report."""
+
+import math
+from collections.abc import Iterable
+
+from spgd.reporting import labels
+
+NO_VALUE = "—"
+DIGITS = 3
+
+
+def measured(value: float, column: str, delta: bool = False, like: float | None = None) -> str:
+    """A value of a metric, in the unit that readers see. A delta carries its sign.
+
+    Numbers that stand together get the same decimals by being spelt `like` one of them.
+    """
+    if math.isnan(value):
+        return NO_VALUE
+    metric = labels.metric(column)
+    value *= metric.scale
+    size = abs(value if like is None else like * metric.scale)
+    if abs(value) >= 1e6 or (metric.decimals is None and value and 0 < size < 1e-4):
+        mantissa, exponent = f"{value:.1e}".split("e")
+        text = f"{mantissa}e{int(exponent)}"
+    elif metric.decimals is None:
+        decimals = DIGITS - 1 - math.floor(math.log10(size)) if size >= 1e-4 else 0
+        text = f"{value:z,.{max(decimals, 0)}f}"
+    else:
+        text = f"{value:z,.{metric.decimals + (delta and metric.scale != 1)}f}"
+    return ("+" if delta and value > 0 else "") + text.replace("-", "−")
+
+
+def setting(value: float | None) -> str:
+    """A number from params.yaml, without losing any of its digits."""
+    if value is None:
+        return NO_VALUE
+    return f"{value:,.12f}".rstrip("0").rstrip(".") if value == 0 or value >= 1e-6 else f"{value:g}"
+
+
+def p_value(value: float) -> str:
+    return "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,34 @@
+"""The summary, for a terminal."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+from spgd.reporting import labels
+from spgd.reporting.numbers import measured
+
+_VERSUS = "spgd_vs_"
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    rows, verdicts = [], []
+    for name, entry in summary.items():
+        if name.startswith(_VERSUS):
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in entry.items())
+            verdicts.append(f"SPGD against {labels.optimizer(name[len(_VERSUS) :])}: {counts}")
+            continue
+        column, means = next(item for item in entry.items() if isinstance(item[1], dict))
+        rows.append(
+            {
+                "Testbed": name,
+                "Data": entry["data"],
+                "Mean of": labels.metric(column).heading(),
+                "Diverged": f"{entry['diverged']}/{entry['cells']}",
+            }
+            | {
+                labels.optimizer(optimizer): "diverged" if mean is None else measured(mean, column)
+                for optimizer, mean in means.items()
+            }
+        )
+    table = tabulate(rows, headers="keys", disable_numparse=True)
+    return "\n".join([table, *(["", "Tasks by verdict", *verdicts] if verdicts else [])])

@@ -1,0 +1,31 @@
+"""Where runs are tracked."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from spgd import paths
+
+
+def workspace() -> Path:
+    """The user's own folder, even while an experiment runs in a temporary copy of it."""
+    here = Path.cwd()
+    project = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+    return Path(os.environ.get("DVC_ROOT", project)).resolve()
+
+
+def store_folder() -> Path:
+    return workspace() / paths.TRACKING
+
+
+def database() -> Path:
+    return store_folder() / "mlflow.db"
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(path.as_posix(), safe='/: ')}"
+
+
+def chosen_uri() -> str | None:
+    """The store that the user prefers to the embedded one, if any."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None

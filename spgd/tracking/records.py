@@ -1,0 +1,94 @@
+"""What MLflow is told about each cell, and about the study as a whole."""
+
+import json
+import math
+import os
+import subprocess
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+import pandas as pd
+
+from spgd import paths
+from spgd.analysis.cells import KEY
+from spgd.analysis.curves import curve
+from spgd.analysis.study import Run, Study, Testbed
+from spgd.results import SCORE
+from spgd.storage import read_json
+from spgd.tracking.store import Record
+
+CURVE_POINTS = 20
+STUDIES = "spgd/reports"
+# These settings act only on the analysis, yet they change a cell's metrics.
+_ANALYSIS_SETTINGS = ("eps", "success_below", "escape_drop")
+
+
+def origin_tags() -> dict[str, str]:
+    git = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+    tags = {
+        "mlflow.source.name": "dvc.yaml",
+        "mlflow.source.git.commit": git.stdout.strip() if git.returncode == 0 else None,
+        "dvc.experiment": os.environ.get("DVC_EXP_NAME", "workspace"),
+    }
+    return {name: value for name, value in tags.items() if value}
+
+
+def cell_records(
+    study: Study, cells: pd.DataFrame, tags: dict[str, str]
+) -> dict[str, list[Record]]:
+    """The records of each MLflow experiment. One holds the cells that can share a chart."""
+    rows = cells.set_index(KEY).to_dict("index")
+    experiments: dict[str, list[Record]] = {}
+    for testbed in study.testbeds.values():
+        for run in testbed.runs():
+            records = experiments.setdefault(f"spgd/{testbed.name}/{run.task.data}", [])
+            records += _records(testbed, run, rows, tags)
+    return experiments
+
+
+def study_record(study: Study, cell_keys: list[str], tags: dict[str, str]) -> Record:
+    """The run that holds the summary, the metrics files, the figures and the report."""
+    artifacts = dict.fromkeys(sorted(paths.REPORT.glob("report.*")))
+    artifacts |= dict.fromkeys([paths.PARAMS, paths.CELLS, paths.PAIRED, paths.SUMMARY])
+    figures = dict.fromkeys(sorted(paths.FIGURES.iterdir()), "figures")
+    summary = pd.json_normalize(read_json(paths.SUMMARY)).select_dtypes("number").iloc[0]
+    report = (paths.REPORT / "report.html").read_bytes()
+    return Record(
+        key=_key([cell_keys, tags["dvc.experiment"], list(map(str, artifacts))], report),
+        name=tags["dvc.experiment"],
+        params={"profile": study.profile, "testbeds": ", ".join(study.testbeds)},
+        points=[(name, 0, value) for name, value in summary.items()],
+        tags=tags,
+        artifacts=artifacts | figures,
+    )
+
+
+def _records(
+    testbed: Testbed, run: Run, rows: dict[tuple, dict[str, Any]], tags: dict[str, str]
+) -> Iterator[Record]:
+    task, settings = run.task, testbed.settings
+    scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
+    curves = {name: curve(run, name, CURVE_POINTS) for name in ("loss", "grad_norm", *scores)}
+    shared = task.setup | task.arguments[run.optimizer] | {"data": task.data}
+    shared |= {name: settings[name] for name in _ANALYSIS_SETTINGS if name in settings}
+    for cell, seed in enumerate(run.traces["seed"].tolist()):
+        identity = (testbed.name, task.name, run.optimizer, seed)
+        params, row = dict(zip(KEY, identity, strict=True)) | shared, rows[identity]
+        last_step = row["gradient_evals"]
+        points = [(name, last_step, y) for name, y in row.items() if not isinstance(y, str)]
+        for name, thinned in curves.items():
+            along = zip(thinned.steps.tolist(), thinned.values[cell].tolist(), strict=True)
+            points += [(f"curve/{name}", step, y) for step, y in along]
+        yield Record(
+            # Training a cell again with the same settings and outcome does not make it new.
+            key=_key(params, run.traces["loss"][cell].tobytes()),
+            name=f"{task.name} {run.optimizer} seed {seed}",
+            params=params,
+            points=[point for point in points if math.isfinite(point[2])],
+            tags=tags | run.provenance | {"status": row["status"]},
+        )
+
+
+def _key(identity: Any, content: bytes) -> str:
+    return sha256(json.dumps(identity, sort_keys=True).encode() + content).hexdigest()[:32]

@@ -1,0 +1,105 @@
+"""Opening the MLflow store, and writing each run to it exactly once."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run
+
+from spgd.tracking import location
+
+KEY_TAG = "spgd.key"
+METRICS_PER_BATCH = 900  # MLflow takes 1,000 entries at a time, parameters included.
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run to be logged. Records with the same key are the same run."""
+
+    key: str
+    name: str
+    params: dict[str, Any]
+    points: list[tuple[str, int, float]]
+    """Metric, step and value."""
+    tags: dict[str, str]
+    artifacts: dict[Path, str | None] = field(default_factory=dict)
+    """Files, each with the folder of the run that it goes into."""
+
+
+class Store:
+    def __init__(self, client: MlflowClient, artifact_root: Path | None) -> None:
+        self.client, self.artifact_root = client, artifact_root
+
+    def log(self, experiment: str, records: Sequence[Record]) -> Iterator[str]:
+        """Add the records that are missing, finish any left half written, and yield run ids."""
+        experiment_id = self._experiment(experiment)
+        known = {run.data.tags.get(KEY_TAG): run for run in self._runs(experiment_id)}
+        for record in records:
+            run = known.get(record.key) or self.client.create_run(
+                experiment_id, tags=record.tags | {KEY_TAG: record.key}, run_name=record.name
+            )
+            if run.info.status != "FINISHED":
+                self._fill(run, record)
+            yield run.info.run_id
+
+    def _fill(self, run: Run, record: Record) -> None:
+        run_id = run.info.run_id
+        # With the run's own timestamp, points that are written again merge instead of doubling.
+        metrics = (Metric(name, y, run.info.start_time, step) for name, step, y in record.points)
+        params = [Param(name, str(value)) for name, value in record.params.items()]
+        while (batch := list(islice(metrics, METRICS_PER_BATCH))) or params:
+            self.client.log_batch(run_id, metrics=batch, params=params, synchronous=True)
+            params = []
+        for path, folder in record.artifacts.items():
+            self.client.log_artifact(run_id, str(path), folder)
+        self.client.set_terminated(run_id)
+
+    def _experiment(self, name: str) -> str:
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            artifacts = self.artifact_root.as_uri() if self.artifact_root else None
+            # Without this tag, the UI opens on its views for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(name, artifacts, kind)
+        if experiment.lifecycle_stage == "deleted":  # It still holds on to its name.
+            self.client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+
+    def _runs(self, experiment_id: str) -> Iterator[Run]:
+        page = self.client.search_runs([experiment_id])
+        yield from page
+        while page.token:
+            page = self.client.search_runs([experiment_id], page_token=page.token)
+            yield from page
+
+
+@contextmanager
+def open_store() -> Iterator[Store]:
+    """Open the user's store or the embedded one. Experiments that run side by side take turns."""
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    folder = location.store_folder()
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        uri = location.chosen_uri()
+        if uri is None:
+            uri = _embedded_uri()
+        # A server decides for itself where artifacts go; a database would use the current folder.
+        is_server = uri.startswith(("http", "databricks"))
+        yield Store(MlflowClient(uri), None if is_server else folder / "artifacts")
+
+
+def _embedded_uri() -> str:
+    database = location.database()
+    if not database.exists():
+        # Creation takes many steps, and a database that was interrupted never opens again.
+        draft = database.with_suffix(".draft")
+        draft.unlink(missing_ok=True)
+        MlflowClient(location.sqlite_uri(draft)).search_experiments()
+        draft.rename(database)
+    return location.sqlite_uri(database)
