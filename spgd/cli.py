@@ -16,15 +16,19 @@ def ui(arguments: argparse.Namespace) -> None:
         return
     if uri is None and not location.database().exists():
         raise UserError(f"{location.database()} does not exist yet; run `dvc repro` first")
+    if uri is None:
+        location.follow_move()
     print(
-        f"Starting the MLflow UI at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)", flush=True
+        f"\nThe MLflow UI is starting at http://127.0.0.1:{arguments.port}; Ctrl-C stops it.\n"
+        'On a first visit, choose "Model training" at the top left.\n',
+        flush=True,
     )
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
     command += [f"--port={arguments.port}", "--no-serve-artifacts"]
     # In the environment, a password in the address stays out of the process list.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri or location.sqlite_uri(location.database()),
-        "MLFLOW_DEFAULT_ARTIFACT_ROOT": (location.store_folder() / "artifacts").as_uri(),
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": location.artifacts().as_uri(),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     os.execve(sys.executable, command, os.environ | settings)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spgd.analysis import diagnostics
-from spgd.analysis.study import Run, Study, Testbed
+from spgd.analysis.study import Study, Testbed
 from spgd.results import SCORE
 from spgd.storage import Arrays
 
@@ -44,14 +44,12 @@ COLUMNS = [
 
 def cells_table(study: Study) -> pd.DataFrame:
     rows = pd.DataFrame(
-        _row(
-            testbed,
-            run,
-            {name: trace[cell] for name, trace in run.traces.items() if name != "path"},
-        )
+        {"testbed": testbed.name, "task": run.task.name, "optimizer": run.optimizer}
+        | cell_metrics(testbed, cell)
+        | {"device": run.provenance["device"]}
         for testbed in study.testbeds.values()
         for run in testbed.runs()
-        for cell in range(len(run.traces["seed"]))
+        for cell in run.cells()
     )
     return rows.reindex(columns=list(dict.fromkeys([*COLUMNS, *rows.columns])))
 
@@ -70,7 +68,7 @@ def write_table(path: Path, table: pd.DataFrame, digits: int = 10) -> None:
     table.to_csv(path, index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
-def _row(testbed: Testbed, run: Run, cell: Arrays) -> dict[str, Any]:
+def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
     with np.errstate(invalid="ignore"):
         epochs = diagnostics.epoch_means(cell["loss"], int(cell["steps_per_epoch"]))
     outcome = {"final_loss": epochs[-1]} | {
@@ -83,9 +81,6 @@ def _row(testbed: Testbed, run: Run, cell: Arrays) -> dict[str, Any]:
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
     counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")
     return {
-        "testbed": testbed.name,
-        "task": run.task.name,
-        "optimizer": run.optimizer,
         "status": "diverged" if diverged else "ok",
         **(dict.fromkeys(outcome, np.nan) if diverged else outcome),
         "best_loss": diagnostics.running_minimum(epochs)[-1],
@@ -99,7 +94,6 @@ def _row(testbed: Testbed, run: Run, cell: Arrays) -> dict[str, Any]:
         "gradient_evals": len(cell["loss"]),
         "evaluations": len(cell["loss"]) + int(cell["forward_evals"]),
         "train_seconds": float(f"{cell['seconds']:.3g}"),
-        "device": run.provenance["device"],
     }
 
 

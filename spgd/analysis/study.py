@@ -1,5 +1,6 @@
 """The study as it was planned, and the traces that its training stages left."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,11 @@ class Run:
     optimizer: str
     traces: Arrays
     provenance: dict[str, str]
+
+    def cells(self) -> Iterator[Arrays]:
+        """The traces of each seed. Only the first has a path, so that is left out."""
+        for cell in range(len(self.traces["seed"])):
+            yield {name: trace[cell] for name, trace in self.traces.items() if name != "path"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,15 @@
-"""What figures and the report call optimizers and metrics."""
+"""The names and colours that optimizers and metrics have wherever they are shown."""
 
 from dataclasses import dataclass
+
+# From Okabe and Ito's colour-blind-safe palette.
+COLOURS = {
+    "sgd": "#333333",
+    "adam": "#0072B2",
+    "pgd": "#009E73",
+    "rpgd": "#CC79A7",
+    "spgd": "#D55E00",
+}
 
 
 @dataclass(frozen=True)

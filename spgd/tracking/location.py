@@ -1,6 +1,8 @@
 """Where runs are tracked."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,6 +22,20 @@ def store_folder() -> Path:
 
 def database() -> Path:
     return store_folder() / "mlflow.db"
+
+
+def artifacts() -> Path:
+    return store_folder() / "artifacts"
+
+
+def follow_move() -> None:
+    """Keep artifacts reachable in a project that was moved or copied: MLflow stores full paths."""
+    here = artifacts().as_uri()
+    with closing(sqlite3.connect(database(), timeout=60)) as store, store:
+        query = "SELECT DISTINCT artifact_location FROM experiments WHERE name LIKE 'spgd/%'"
+        for old in {old for (old,) in store.execute(query)} - {here}:
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                store.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, here))
 
 
 def sqlite_uri(path: Path) -> str:

@@ -14,6 +14,7 @@ from spgd import paths
 from spgd.analysis.cells import KEY
 from spgd.analysis.curves import curve
 from spgd.analysis.study import Run, Study, Testbed
+from spgd.reporting.labels import COLOURS
 from spgd.results import SCORE
 from spgd.storage import read_json
 from spgd.tracking.store import Record
@@ -42,8 +43,14 @@ def cell_records(
     experiments: dict[str, list[Record]] = {}
     for testbed in study.testbeds.values():
         for run in testbed.runs():
-            records = experiments.setdefault(f"spgd/{testbed.name}/{run.task.data}", [])
+            is_grid = run.task.name != run.task.data
+            records = experiments.setdefault(
+                f"spgd/{testbed.name if is_grid else run.task.name}", []
+            )
             records += _records(testbed, run, rows, tags)
+    # The UI charts the ten newest runs. This way they are the first seeds of every optimizer.
+    for records in experiments.values():
+        records.sort(key=lambda record: -record.params["seed"])
     return experiments
 
 
@@ -75,8 +82,7 @@ def _records(
     for cell, seed in enumerate(run.traces["seed"].tolist()):
         identity = (testbed.name, task.name, run.optimizer, seed)
         params, row = dict(zip(KEY, identity, strict=True)) | shared, rows[identity]
-        last_step = row["gradient_evals"]
-        points = [(name, last_step, y) for name, y in row.items() if not isinstance(y, str)]
+        points = [(name, 0, y) for name, y in row.items() if not isinstance(y, str)]
         for name, thinned in curves.items():
             along = zip(thinned.steps.tolist(), thinned.values[cell].tolist(), strict=True)
             points += [(f"curve/{name}", step, y) for step, y in along]
@@ -86,7 +92,9 @@ def _records(
             name=f"{task.name} {run.optimizer} seed {seed}",
             params=params,
             points=[point for point in points if math.isfinite(point[2])],
-            tags=tags | run.provenance | {"status": row["status"]},
+            tags=tags
+            | run.provenance
+            | {"status": row["status"], "mlflow.runColor": COLOURS[run.optimizer]},
         )
 
 

@@ -1,6 +1,7 @@
 """Opening the MLflow store, and writing each run to it exactly once."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,9 @@ from typing import Any
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
+from mlflow.exceptions import MlflowException
 
+from spgd.errors import UserError
 from spgd.tracking import location
 
 KEY_TAG = "spgd.key"
@@ -64,7 +67,6 @@ class Store:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             artifacts = self.artifact_root.as_uri() if self.artifact_root else None
-            # Without this tag, the UI opens on its views for language models.
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, kind)
         if experiment.lifecycle_stage == "deleted":  # It still holds on to its name.
@@ -86,12 +88,16 @@ def open_store() -> Iterator[Store]:
     folder = location.store_folder()
     folder.mkdir(exist_ok=True)
     with FileLock(folder / "lock"):
-        uri = location.chosen_uri()
-        if uri is None:
-            uri = _embedded_uri()
+        uri = location.chosen_uri() or _embedded_uri()
         # A server decides for itself where artifacts go; a database would use the current folder.
         is_server = uri.startswith(("http", "databricks"))
-        yield Store(MlflowClient(uri), None if is_server else folder / "artifacts")
+        try:
+            yield Store(MlflowClient(uri), None if is_server else location.artifacts())
+        except MlflowException as error:
+            cause = re.sub(r"//[^/@\s]*@", "//", " ".join(error.message.split()))[:300]
+            raise UserError(
+                f"MLflow failed; the results are kept, and the next run adds them: {cause}"
+            ) from None
 
 
 def _embedded_uri() -> str:
@@ -102,4 +108,5 @@ def _embedded_uri() -> str:
         draft.unlink(missing_ok=True)
         MlflowClient(location.sqlite_uri(draft)).search_experiments()
         draft.rename(database)
+    location.follow_move()
     return location.sqlite_uri(database)

@@ -12,7 +12,8 @@ from spgd.analysis.curves import curve
 from spgd.analysis.study import Run
 from spgd.reporting import labels
 from spgd.reporting.figures.inputs import Inputs
-from spgd.reporting.figures.style import COLOURS, add_legend, line_style, marker, panels
+from spgd.reporting.figures.style import add_legend, line_style, marker, panels
+from spgd.reporting.labels import COLOURS
 
 POINTS = 250
 # A curve ends where it passes this many times its start, so that it does not flatten the rest.

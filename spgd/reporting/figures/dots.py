@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from spgd.reporting import labels
 from spgd.reporting.figures.inputs import Inputs
-from spgd.reporting.figures.style import COLOURS, add_legend, marker, panels
+from spgd.reporting.figures.style import add_legend, marker, panels
+from spgd.reporting.labels import COLOURS
 
 COLUMNS = 3
 

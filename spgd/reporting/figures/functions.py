@@ -10,7 +10,8 @@ from spgd.analysis.curves import BEST
 from spgd.reporting import labels
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
-from spgd.reporting.figures.style import COLOURS, PALE, add_legend, marker, panels
+from spgd.reporting.figures.style import PALE, add_legend, marker, panels
+from spgd.reporting.labels import COLOURS
 from spgd.storage import Arrays
 
 OPTIMA = {"rosenbrock": (1, 1)}

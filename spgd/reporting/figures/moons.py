@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
-from spgd.reporting.figures.style import COLOURS, PALE, add_legend, line_style, marker, panels
+from spgd.reporting.figures.style import PALE, add_legend, line_style, marker, panels
+from spgd.reporting.labels import COLOURS
 
 
 def surface(inputs: Inputs) -> Figure:

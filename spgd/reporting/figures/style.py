@@ -12,17 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from spgd.reporting import labels
+from spgd.reporting.labels import COLOURS
 
 TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
 
-# From Okabe and Ito's colour-blind-safe palette.
-COLOURS = {
-    "sgd": "#333333",
-    "adam": "#0072B2",
-    "pgd": "#009E73",
-    "rpgd": "#CC79A7",
-    "spgd": "#D55E00",
-}
 # For surfaces: pale enough that every optimizer's colour shows on it.
 PALE = LinearSegmentedColormap.from_list("pale", ["#fffdf2", "#e3e6e0", "#9fadbb"])
 # SGD often coincides with a perturbed method; dashed and on top, it hides nothing.

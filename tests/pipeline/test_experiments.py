@@ -1,0 +1,100 @@
+"""DVC experiments and comparisons between branches."""
+
+import json
+
+import pytest
+from project import Project, retrained
+
+STUDY = {"testbeds": ["moons", "completion"], "optimizers": ["sgd", "rpgd", "spgd"]}
+CELLS = 12
+# Two Moons already has n_p = 10.
+CHANGED = {"train@completion-rpgd", "train@completion-spgd"}
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("experiments") / "study", STUDY)
+    project.run("dvc", "repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def study(baseline, tmp_path):
+    return baseline.copy(tmp_path / "study")
+
+
+def assert_only_the_changed_cells_are_new(study):
+    runs = study.runs()
+    new = [run.data.params for run in runs if run.data.tags["dvc.experiment"] == "ten"]
+    assert len(runs) == CELLS + 4
+    assert sorted(
+        (each["testbed"], each["optimizer"], each["seed"], each["n_p"]) for each in new
+    ) == [("completion", optimizer, seed, "10") for optimizer in ("rpgd", "spgd") for seed in "01"]
+
+
+def test_an_experiment_retrains_what_changed_and_going_back_uses_the_run_cache(study):
+    before = study.text("metrics/cells.csv")
+    log = study.run("dvc", "exp", "run", "--name=ten", "-S", "optimizer.n_p=10")
+    assert retrained(log) == CHANGED
+    assert study.table("cells").query("task == 'china-photo'")["forward_evals"].max() == 7 * 11
+    assert_only_the_changed_cells_are_new(study)
+
+    log = study.run("dvc", "exp", "run", "-S", "optimizer.n_p=null")
+    assert retrained(log) == set()
+    assert "'train@completion-spgd' is cached" in log
+    assert study.text("metrics/cells.csv") == before
+    assert_only_the_changed_cells_are_new(study)
+
+
+def test_a_temporary_experiment_leaves_the_workspace_but_reaches_its_mlflow(study):
+    log = study.run("dvc", "exp", "run", "--temp", "--name=ten", "-S", "optimizer.n_p=10")
+    assert retrained(log) == CHANGED
+    assert study.run("git", "status", "--porcelain") == ""
+    assert_only_the_changed_cells_are_new(study)
+    (report,) = (run for run in study.runs(reports=True) if run.info.run_name == "ten")
+    assert "report.html" in {each.path for each in study.mlflow.list_artifacts(report.info.run_id)}
+
+    study.run("dvc", "exp", "apply", "ten")
+    assert retrained(study.run("dvc", "repro")) == set()
+    assert_only_the_changed_cells_are_new(study)
+
+
+def test_a_queued_experiment_runs_the_code_that_was_queued(study):
+    study.run("dvc", "exp", "run", "--queue", "--name=ten", "-S", "optimizer.n_p=10")
+    (study.root / "spgd/optim/methods.py").write_text(
+        "raise SystemExit('the workspace was imported')"
+    )
+    study.run("dvc", "exp", "run", "--run-all")
+    assert retrained(study.run("dvc", "queue", "logs", "ten")) == CHANGED
+    assert_only_the_changed_cells_are_new(study)
+
+
+def test_a_fresh_clone_without_a_remote_can_compare_two_branches(study, tmp_path):
+    study.run("git", "switch", "--create", "try/faster")
+    study.configure(STUDY | {"moons.lr": 0.5})
+    study.run("dvc", "repro")
+    study.commit()
+    study.run("git", "clone", ".", str(tmp_path / "clone"))
+    clone, branches = Project(tmp_path / "clone"), ["origin/main", "try/faster"]
+
+    diff = json.loads(clone.run("dvc", "metrics", "diff", *branches, "--json"))
+    change = diff["metrics/summary.json"]["moons.test_accuracy.sgd"]
+    assert change["new"] > change["old"] > 0
+
+    plots = json.loads(clone.run("dvc", "plots", "diff", *branches, "--json"))["data"]
+    for name, column in (("plots/curves/moons.csv", "loss"), ("plots/deltas.csv", "mean_delta")):
+        points = plots[name][0]["content"]["data"]["values"]
+        old, new = ([point[column] for point in points if point["rev"] == rev] for rev in branches)
+        assert len(old) == len(new) > 0
+        assert old != new
+
+
+def test_a_testbed_that_diverges_entirely_still_reaches_every_output(study):
+    study.run("dvc", "exp", "run", "-S", "moons.lr=1e12", "-S", "completion.lr=1e9")
+    assert study.table("cells")["status"].tolist() == ["diverged"] * CELLS
+    assert (study.table("paired")["n"] == 2).all()
+    moons = json.loads(study.text("metrics/summary.json"))["moons"]
+    assert (moons["diverged"], moons["test_accuracy"]["sgd"]) == (6, None)
+    assert "SGD (2†)" in study.text("report/report.html")
+    assert sum(run.data.tags["status"] == "diverged" for run in study.runs()) == CELLS

@@ -1,0 +1,235 @@
+"""One small study with every testbed and optimizer, from `dvc repro` to its report and runs."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+import pytest
+from project import Project, retrained, stages_run
+from scipy import stats
+
+from spgd.storage import read_groups
+
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+CELLS = {"functions": 120, "moons": 10, "ablation": 8, "tabular": 20, "images": 5, "completion": 10}
+KEY = ["testbed", "task", "optimizer", "seed"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("repro") / "my study", {"images.seeds": [0]})
+    project.log = project.run("dvc", "repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def copy(study, tmp_path):
+    return study.copy(tmp_path / "copy")
+
+
+def test_it_ends_with_a_table_and_the_reports_path(study):
+    ending = study.log.split("Running stage")[-1]
+    assert re.search(r"tabular +wine, breast-cancer +Test accuracy", ending)
+    assert "report/report.html" in ending
+    assert "Warning" not in study.log
+
+
+def test_a_second_repro_runs_nothing(study):
+    assert stages_run(study.run("dvc", "repro")) == set()
+    assert study.is_clean()
+    assert study.run("git", "status", "--porcelain") == ""
+
+
+def test_every_cell_has_a_row_with_its_costs(study):
+    cells = study.table("cells")
+    assert cells["testbed"].value_counts().to_dict() == CELLS
+    assert not cells.duplicated(KEY).any()
+    moons = cells.query("testbed == 'moons' and seed == 0").set_index("optimizer")
+    assert moons["phases"].tolist() == [0, 0, 1, 1, 1]
+    assert moons["forward_evals"].tolist() == [0, 0, 0, 11, 11]
+    assert (moons["gradient_evals"] == 60).all()
+    assert (cells["train_seconds"] > 0).all()
+
+
+def test_paired_rows_follow_from_the_cells(study):
+    cells = study.table("cells").set_index(KEY).sort_index()
+    paired = study.table("paired").query("test == 't' and testbed in ['moons', 'tabular']")
+    assert len(paired) > 8
+    for row in paired.itertuples():
+        ours, theirs = (
+            cells.loc[row.testbed, row.task, who][row.metric] for who in ("spgd", row.baseline)
+        )
+        deltas = (ours - theirs).to_numpy()
+        half_width = stats.t.ppf(0.975, row.n - 1) * stats.sem(deltas)
+        assert json.loads(row.deltas) == pytest.approx(deltas)
+        assert (row.ci_low, row.ci_high) == pytest.approx(
+            deltas.mean() + np.array([-1, 1]) * half_width
+        )
+        assert row.wins == (deltas > 0 if row.metric == "test_accuracy" else deltas < 0).sum()
+
+
+def test_diverged_and_censored_cells_are_counted_and_shown(study):
+    cells, report = study.table("cells"), study.text("report/report.html")
+    diverged = (cells["status"] == "diverged").sum()
+    assert diverged > 0
+    assert json.loads(study.text("metrics/summary.json"))["functions"]["diverged"] == diverged
+    assert f"of which {diverged} diverged" in report
+    assert cells.query("testbed == 'completion' and optimizer == 'sgd'")["escape_step"].isna().all()
+    assert "(2 censored)" in report
+
+
+def test_the_loss_surface_passes_through_the_starting_loss(study):
+    view = read_groups(study.root / "data/landscapes.npz")["moons/moons/sgd"]
+    start = read_groups(study.root / "data/runs/moons-sgd.npz")["moons"]["loss"][0, 0]
+    at_origin = view["loss"][np.abs(view["y"]).argmin(), np.abs(view["x"]).argmin()]
+    assert at_origin == pytest.approx(start, rel=0.02)
+
+
+def test_both_reports_show_every_figure_and_name_only_the_real_data(study):
+    page, source = study.text("report/report.html"), study.text("report/report.tex")
+    figures = {path.stem for path in (study.root / "plots/figures").glob("*.png")}
+    assert set(re.findall(r'<figure id="([\w-]+)"><img', page)) == figures
+    assert set(re.findall(r"figures/([\w-]+)\.pdf", source)) == figures
+    assert not re.search(r'src="(?!data:)|<link|<script', page)
+    for text in (source, study.text("metrics/summary.json"), study.text("metrics/cells.csv")):
+        assert "china-photo" in text
+        assert not re.search("cifar|movielens", text, re.IGNORECASE)
+
+
+@needs_latex
+def test_the_pdf_states_the_numbers_in_the_metrics(study):
+    text = " ".join(study.run("pdftotext", "report/report.pdf", "-").split())
+    accuracy = (
+        study.table("cells").query("testbed == 'moons'").groupby("optimizer")["test_accuracy"]
+    )
+    assert f"({100 * accuracy.mean().max():.1f}%)" in text
+    assert "??" not in text
+
+
+def test_mlflow_holds_each_cell_once_with_its_results(study):
+    runs = study.runs()
+    logged = {tuple(run.data.params[name] for name in KEY): run for run in runs}
+    cells = study.table("cells").astype({"seed": str}).set_index(KEY)
+    assert len(runs) == len(cells)
+    assert logged.keys() == set(cells.index)
+    key = ("moons", "moons", "spgd", "1")
+    run = logged[key]
+    assert run.data.metrics["test_accuracy"] == cells.loc[key, "test_accuracy"]
+    assert run.data.params["n_p"] == "10"
+    assert (
+        run.data.tags["mlflow.source.git.commit"] == study.run("git", "rev-parse", "HEAD~").strip()
+    )
+    assert len(study.mlflow.get_metric_history(run.info.run_id, "curve/loss")) == 20
+    (report,) = study.runs(reports=True)
+    artifacts = {each.path for each in study.mlflow.list_artifacts(report.info.run_id)}
+    assert {"figures", "report.html", "paired.csv"} <= artifacts
+
+
+def test_spgd_ui_serves_the_store_on_loopback(study):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=99"
+    command = ["spgd", "ui", f"--port={port}"]
+    server = subprocess.Popen(
+        command, cwd=study.root / "report", env=study.env, start_new_session=True
+    )
+    try:
+        for _ in range(120):
+            with socket.socket() as client:
+                if client.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.5)
+        names = {each["name"] for each in json.load(urlopen(address, timeout=60))["experiments"]}
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+    assert {"spgd/moons", "spgd/rastrigin-2", "spgd/reports"} <= names
+
+
+def edit(project, name, old, new):
+    assert old in project.text(name)
+    (project.root / name).write_text(project.text(name).replace(old, new), encoding="utf-8")
+
+
+def test_editing_a_figure_or_the_template_retrains_nothing(copy):
+    edit(copy, "spgd/reporting/figures/moons.py", "First direction", "Main direction")
+    edit(copy, "spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
+    assert stages_run(copy.run("dvc", "repro")) == {"figures", "report", "track", "show"}
+    assert "Limits</h2>" in copy.text("report/report.html")
+    assert len(copy.runs()) == sum(CELLS.values())
+
+
+def test_editing_a_testbed_retrains_only_that_one_and_doubles_no_run(copy):
+    edit(copy, "spgd/testbeds/tabular.py", "Classification of", "Classifying")
+    assert {stage.rpartition("-")[0] for stage in retrained(copy.run("dvc", "repro"))} == {
+        "train@tabular"
+    }
+    assert len(copy.runs()) == sum(CELLS.values())
+
+
+def test_a_smaller_study_ignores_old_results_and_a_deleted_store_is_refilled(copy):
+    copy.configure({"testbeds": ["moons"], "optimizers": ["adam"]})
+    shutil.rmtree(copy.root / "mlruns")
+    assert retrained(copy.run("dvc", "repro")) == set()
+    assert len(copy.table("cells")) == len(copy.runs()) == 2
+    assert "gives no verdicts" in copy.text("report/report.html")
+
+
+@needs_latex
+def test_without_latex_the_pdf_is_built_once_it_is_installed(copy, tmp_path):
+    with_latex, tools = copy.env["PATH"], tmp_path / "tools"
+    tools.mkdir()
+    for tool in ("git", "sh", "bash"):
+        (tools / tool).symlink_to(shutil.which(tool))
+    copy.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{tools}"
+    shutil.rmtree(copy.root / "report")
+    edit(copy, "spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
+    assert "No PDF, because LaTeX is missing: install it (apt" in copy.run("dvc", "repro")
+    assert {path.name for path in (copy.root / "report").glob("report.*")} == {
+        "report.tex",
+        "report.html",
+    }
+    assert copy.is_clean()
+
+    # Installing a package changes the file that the marker links to.
+    marker = copy.root / "stages/awaiting-latex/installed-software"
+    record = marker.read_bytes()
+    marker.unlink()
+    marker.write_bytes(record + b"Package: texlive\n")
+    copy.env["PATH"] = with_latex
+    assert stages_run(copy.run("dvc", "repro")) == {"report", "track", "show"}
+    assert (copy.root / "report/report.pdf").exists()
+    assert copy.is_clean()
+
+
+def test_bad_input_stops_in_the_plan_with_one_line_and_loses_nothing(copy):
+    log = copy.run("dvc", "exp", "run", "-S", "optimizer.n_p=0", fails=True)
+    assert stages_run(log) == {"plan"}
+    assert "error: optimizer.n_p: got 0; allowed: null or a whole number from 1 to 1,000\n" in log
+    assert "Traceback" not in log
+    copy.run("git", "checkout", "params.yaml")
+    assert stages_run(copy.run("dvc", "repro")) == set()
+
+
+def test_a_misspelt_key_added_by_hand_is_noticed(copy):
+    edit(copy, "params.yaml", "profile: quick", "profile: quick\ndevise: cpu")
+    assert "error: devise: no such setting; allowed: profile, device" in copy.run(
+        "dvc", "repro", fails=True
+    )
+
+
+def test_the_wrong_python_is_told_to_activate_the_environment(study):
+    log = study.run(sys.executable, "-S", "-m", "stages.plan", fails=True)
+    assert "activate .venv" in log
+    assert len(log.splitlines()) == 1

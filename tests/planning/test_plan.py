@@ -1,0 +1,137 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, plan, settings
+
+from spgd.errors import UserError
+from spgd.planning.params import parse_params, read_params
+from spgd.planning.plan import make_plan
+
+
+def changed_jobs(changes):
+    before, after = plan(), plan(changes)
+    return {
+        name.removeprefix("train/")
+        for name in after
+        if name.startswith("train/") and after[name] != before.get(name)
+    }
+
+
+def test_the_default_study_has_the_published_number_of_cells():
+    cells = {
+        name: len(testbed["tasks"]) * len(testbed["stages"]) * len(testbed["settings"]["seeds"])
+        for name, testbed in plan()["study"]["testbeds"].items()
+    }
+    assert (cells["functions"], cells["moons"], cells["ablation"]) == (1350, 25, 80)
+
+
+def test_n_p_reaches_only_the_scoring_optimizers_whose_value_differs():
+    stages = ["completion-{}", "images-{}-0", "images-{}-1", "images-{}-2"]
+    expected = {stage.format(name) for stage in stages for name in ("rpgd", "spgd")}
+    assert changed_jobs({"optimizer.n_p": 10}) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"moons.adam_lr": 0.5}, {"moons-adam"}),
+        ({"moons.eps": 0.5}, set()),
+        ({"completion.lr": 10.0}, set()),
+        ({"tabular.lr.paper": 0.5}, set()),
+        ({"tabular.amp": 0.5}, {"tabular-pgd", "tabular-rpgd", "tabular-spgd"}),
+        ({"optimizers": ["spgd"], "images.seeds": [1, 7]}, {"images-spgd-7"}),
+        ({"optimizers": ["spgd"], "moons.hidden": [8]}, {"moons-spgd", "ablation-spgd"}),
+    ],
+)
+def test_a_setting_changes_only_the_jobs_that_use_it(changes, expected):
+    assert changed_jobs(changes) == expected
+
+
+def test_overrides_leave_the_ablation_grid_alone():
+    files = plan({"optimizer.n_p": 3, "optimizer.iter_p": 7, "optimizer.amp": 0.2})
+    grid = [task["arguments"] for task in files["train/ablation-spgd"]["tasks"]]
+    assert len({(each["n_p"], each["iter_p"]) for each in grid}) == 16
+    assert {each["amp"] for each in grid} == {0.2}
+    (moons,) = files["train/moons-spgd"]["tasks"]
+    assert moons["arguments"] == {"lr": 0.05, "amp": 0.2, "iter_p": 7, "n_p": 3}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "allowed"),
+    [
+        ("optimizer.n_p", 0, "a whole number from 1"),
+        ("optimizer.n_p", True, "a whole number from 1"),
+        ("optimizer.n_p", 2.5, "a whole number from 1"),
+        ("optimizer.amp", -0.1, "a number of at least 0"),
+        ("optimizer.np", 10, "n_p, iter_p, amp, noise"),
+        ("optimiser", {}, "optimizers, optimizer"),
+        ("optimizers", ["sgd", "lion"], "one of sgd, adam, pgd, rpgd, spgd"),
+        ("optimizers", [], "a non-empty list"),
+        ("testbeds", ["mons"], "functions, moons"),
+        ("moons.seeds", [0, 1, 0], "without repeats"),
+        ("images.seeds", [2, 2], "without repeats"),
+        ("moons.lr", "fast", "a number above 0"),
+        ("moons.lr", math.nan, "a number above 0"),
+        ("moons.lr", 1e300, "a number above 0"),
+        ("moons", 3, "a block with the keys"),
+        ("functions.ackley.lr", 0, "a number above 0"),
+        ("functions.dimensions", [1], "from 2"),
+        ("functions.steps", 1_000_000, "at most 200,000,000"),
+        ("tabular.lr.quik", 0.1, "quick, paper"),
+        ("tabular.datasets", ["iris"], "wine"),
+        ("profile", "full", "one of quick, paper"),
+        ("device", "gpu", "auto, cpu, cuda"),
+        ("device", f"cuda:{torch.cuda.device_count()}", "one of auto, cpu"),
+    ],
+)
+def test_bad_input_gets_one_line_with_the_key_and_what_is_allowed(key, value, allowed):
+    with pytest.raises(UserError) as refusal:
+        plan({key: value})
+    (line,) = str(refusal.value).splitlines()
+    assert line.startswith(f"{key}: ")
+    assert allowed in line.partition("allowed: ")[2]
+
+
+def test_a_missing_key_is_named():
+    content = settings()
+    del content["moons"]["lr"]
+    with pytest.raises(UserError, match=r"^moons\.lr: missing; allowed: a number"):
+        parse_params(content)
+
+
+def test_an_empty_study_is_refused():
+    with pytest.raises(UserError, match="nothing would be trained"):
+        plan({"testbeds": ["ablation"], "optimizers": ["sgd"], "images.seeds": []})
+
+
+def keys(block, prefix=""):
+    for name, value in block.items():
+        yield prefix + name
+        if isinstance(value, dict):
+            yield from keys(value, f"{prefix}{name}.")
+
+
+@given(
+    key=st.sampled_from(list(keys(settings()))),
+    value=st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+        max_leaves=4,
+    ),
+)
+def test_any_value_is_planned_or_refused_in_one_line(key, value):
+    try:
+        assert plan({key: value})["study"]["testbeds"]
+    except UserError as refusal:
+        assert len(str(refusal).splitlines()) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_params_as_dvc_and_windows_editors_save_them(tmp_path, encoding):
+    text = (ROOT / "params.yaml").read_text(encoding="utf-8").replace("1.0e-4", "1e-04")
+    (tmp_path / "params.yaml").write_text(text, encoding=encoding, newline="\r\n")
+    saved, clean = (make_plan(read_params(root / "params.yaml")) for root in (tmp_path, ROOT))
+    assert saved == clean

@@ -1,0 +1,119 @@
+"""A copy of this repository with small settings, driven through the real git, DVC and MLflow."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+from ruamel.yaml import YAML
+from support import ROOT, settings
+
+from spgd.tracking.location import sqlite_uri
+
+SOURCES = ["spgd", "stages", "plots/templates", "dvc.yaml", ".dvc/config", ".dvc/.gitignore"]
+SOURCES += [".dvcignore", ".gitignore", "Makefile"]
+TINY = {
+    "functions.dimensions": [2, 10],
+    "functions.seeds": 4,
+    "functions.steps": 40,
+    "moons.seeds": 2,
+    "moons.steps": 60,
+    "ablation.seeds": 2,
+    "ablation.steps": 20,
+    "ablation.n_p": [1, 2],
+    "ablation.iter_p": [5, 10],
+    "tabular.datasets": ["wine", "breast-cancer"],
+    "tabular.seeds": 2,
+    "tabular.steps": 60,
+    "completion.seeds": 2,
+    "completion.steps": 40,
+    "images.seeds": [],
+    "images.epochs": 1,
+    "images.batch_size": 128,
+    "images.iter_p": 10,
+    "images.n_p": 2,
+}
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        unset = ("MLFLOW_TRACKING_URI", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH", "DVC_ROOT")
+        self.env = {name: value for name, value in os.environ.items() if name not in unset}
+        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.env["OMP_NUM_THREADS"] = "1"
+        self.env["DVC_SITE_CACHE_DIR"] = str(root.parent / "dvc-site-cache")
+
+    @classmethod
+    def create(cls, root, changes):
+        for name in SOURCES:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            if (ROOT / name).is_dir():
+                skipped = shutil.ignore_patterns("__pycache__", "installed-software")
+                shutil.copytree(ROOT / name, root / name, ignore=skipped)
+            else:
+                shutil.copy(ROOT / name, root / name)
+        project = cls(root)
+        project.configure(changes)
+        project.run("git", "init", "--initial-branch=main")
+        project.run("git", "config", "user.name", "test")
+        project.run("git", "config", "user.email", "test@example.invalid")
+        project.commit()
+        return project
+
+    def configure(self, changes):
+        YAML().dump(settings(TINY | changes), self.root / "params.yaml")
+
+    def copy(self, root):
+        return Project(shutil.copytree(self.root, root, symlinks=True))
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--message=state")
+
+    def run(self, *command, fails=False):
+        done = subprocess.run(
+            command,
+            cwd=self.root,
+            env=self.env,
+            text=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert (done.returncode != 0) == fails, done.stdout
+        return done.stdout
+
+    def text(self, name):
+        return (self.root / name).read_text(encoding="utf-8")
+
+    def table(self, name):
+        return pd.read_csv(self.root / f"metrics/{name}.csv")
+
+    def is_clean(self):
+        return self.run("dvc", "status", "--json").strip() == "{}"
+
+    @property
+    def mlflow(self):
+        from mlflow import MlflowClient
+
+        return MlflowClient(sqlite_uri(self.root / "mlruns/mlflow.db"))
+
+    def runs(self, reports=False):
+        """The MLflow runs of the cells, or those of the reports."""
+        experiments = self.mlflow.search_experiments()
+        ids = [
+            each.experiment_id for each in experiments if (each.name == "spgd/reports") == reports
+        ]
+        return self.mlflow.search_runs(ids, max_results=5000)
+
+
+def stages_run(log):
+    return set(re.findall(r"^Running stage '(.+)':", log, re.MULTILINE))
+
+
+def retrained(log):
+    return {stage for stage in stages_run(log) if stage.startswith("train")}
