@@ -13,7 +13,7 @@ stages:
       - data/plan
 
   fetch:
-    foreach: [scikit-learn]
+    foreach: [scikit-learn, openml, cifar10, movielens]
     do:
       desc: Write out the data sets that the study takes from one source.
       cmd: python -m stages.fetch ${item}
@@ -22,7 +22,23 @@ stages:
         - spgd/datasets
         - data/plan/fetch/${item}.json
       outs:
-        - data/raw/${item}
+        - data/raw/${item}:
+            push: false # MovieLens may not be passed on, and all of this can be fetched again.
+
+  own_images:
+    foreach: ${data.own_images}
+    do:
+      desc: Check and read a folder of your own images.
+      cmd: python -m stages.own_images ${key}
+      deps:
+        - stages/own_images.py
+        - spgd/datasets/own_images.py
+        - data/plan/own_images/${key}.json
+        - ${item}/train.npz
+        - ${item}/test.npz
+      outs:
+        - data/raw/own/${key}.npz:
+            push: false
 
   prepare:
     desc: Split and encode the data. Unchanged data gives the same bytes, and retrains nothing.
@@ -34,7 +50,8 @@ stages:
       - data/plan/prepare.json
       - data/raw
     outs:
-      - data/prepared
+      - data/prepared:
+          push: false
 
   train:
     desc: Train all seeds of a testbed with one optimizer.
@@ -71,6 +88,18 @@ stages:
       - stages/train.py
     outs:
       - data/runs/images-${item.optimizer}-${item.seed}.npz
+
+  solve:
+    desc: Steepest descent, Newton's method and the dual SVM on the convex testbed.
+    cmd: python -m stages.solve
+    deps:
+      - stages/solve.py
+      - spgd/solvers
+      - spgd/results.py
+      - data/plan/solvers.json
+      - data/prepared/convex.npz
+    outs:
+      - data/runs/solvers
 
   analyze:
     desc: Diagnostics and paired statistics. Kept in git, so that diffs need no DVC remote.

@@ -5,7 +5,7 @@ profile: quick
 device: auto # or cpu, cuda, cuda:1, …
 
 # Images run apart from these, one stage for each of images.seeds.
-testbeds: [functions, moons, ablation, tabular, completion]
+testbeds: [functions, moons, ablation, tabular, completion, convex]
 optimizers: [sgd, adam, pgd, rpgd, spgd]
 
 optimizer:
@@ -14,6 +14,11 @@ optimizer:
   iter_p: null # steps between phases
   amp: null # candidates lie within ±amp in every coordinate
   noise: gaussian # PGD's draw: gaussian or uniform, of the same variance
+
+data:
+  local_dir: null # a folder of downloaded files, used instead of the network
+  mirrors: {openml: null, cifar10: null, movielens: null}
+  own_images: {} # name: a folder with train.npz and test.npz; images.dataset can then use the name
 
 functions:
   names: [rastrigin, ackley, rosenbrock]
@@ -97,3 +102,22 @@ completion:
   iter_p: 5
   eps: 1.0e-3
   escape_drop: 0.05 # escaped once the training MSE is this far below its start
+
+convex: # logistic regression: no saddle to escape, and a known optimum
+  samples: 200
+  noise: 0.5
+  ridge: 1
+  start: [0.5, 1]
+  seeds: 20
+  steps: 1000
+  lr: 0.003
+  adam_lr: 0.05
+  amp: 0.05
+  n_p: 10
+  iter_p: 50
+  eps: 1.0e-3
+  solvers: # steepest descent and Newton on the same problem, and the dual SVM
+    step: 0.003
+    epochs: 100
+    batch_size: 16
+    svm_iterations: 1000

@@ -1,10 +1,12 @@
 """Where the stages read and write, relative to the project root. dvc.yaml names the same paths."""
 
+import os
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
 PLAN = Path("data/plan")
 STUDY = PLAN / "study.json"
+DOWNLOADS = Path("data/downloads")
 RAW = Path("data/raw")
 PREPARED = Path("data/prepared")
 RUNS = Path("data/runs")
@@ -17,3 +19,10 @@ DELTA_PLOT = Path("plots/deltas.csv")
 FIGURES = Path("plots/figures")
 REPORT = Path("report")
 TRACKING = Path("mlruns")
+
+
+def workspace() -> Path:
+    """The user's own folder, even while an experiment runs in a temporary copy of it."""
+    here = Path.cwd()
+    project = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+    return Path(os.environ.get("DVC_ROOT", project)).resolve()

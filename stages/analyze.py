@@ -17,4 +17,5 @@ write_table(paths.PAIRED, paired)
 write_json(paths.SUMMARY, summarise(study, cells, paired))
 write_table(paths.DELTA_PLOT, delta_table(study, paired), digits=4)
 for name, testbed in study.testbeds.items():
-    write_table(paths.CURVE_PLOTS / f"{name}.csv", curve_table(testbed), digits=4)
+    if testbed.problem:
+        write_table(paths.CURVE_PLOTS / f"{name}.csv", curve_table(testbed), digits=4)

@@ -3,11 +3,13 @@
 import sys
 
 from spgd import paths
-from spgd.datasets.bundled import WRITERS
 from spgd.datasets.catalog import CATALOG
-from spgd.storage import read_json
+from spgd.datasets.sources import Access, fetch
+from spgd.storage import read_json, write_json
 
 source = sys.argv[1]
-(paths.RAW / source).mkdir(parents=True, exist_ok=True)
-for name in read_json(paths.PLAN / "fetch" / f"{source}.json"):
-    WRITERS[name](CATALOG[name].path)
+job = read_json(paths.PLAN / "fetch" / f"{source}.json")
+datasets = [CATALOG[name] for name in job["datasets"]]
+for dataset in datasets:
+    fetch(dataset, Access(**job["access"]), dataset.path)
+write_json(paths.RAW / source / "credits.json", {each.name: each.description for each in datasets})

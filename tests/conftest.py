@@ -2,8 +2,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from spgd.datasets.bundled import WRITERS
 from spgd.datasets.catalog import CATALOG
+from spgd.datasets.sources import Access, fetch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -20,6 +20,6 @@ def pytest_runtest_setup(item):
 def bundled_data(tmp_path, monkeypatch):
     """Work in a folder that holds scikit-learn's data sets as the fetch stage leaves them."""
     monkeypatch.chdir(tmp_path)
-    for name, write in WRITERS.items():
-        CATALOG[name].path.parent.mkdir(parents=True, exist_ok=True)
-        write(CATALOG[name].path)
+    for dataset in CATALOG.values():
+        if dataset.source == "scikit-learn":
+            fetch(dataset, Access(), dataset.path)

@@ -1,18 +1,22 @@
 """Helpers that several test modules share."""
 
+import os
 from pathlib import Path
 
-import torch
+import pytest
 from ruamel.yaml import YAML
 
 from spgd.planning.params import parse_params
 from spgd.planning.plan import make_plan
-from spgd.testbeds.core.problem import data_key
 from spgd.training.job import run_job
 
 ROOT = Path(__file__).parent.parent
+REAL_DATA = Path(os.environ.get("SPGD_TEST_DATA", ROOT.parent / "shared/data"))
+needs_real_data = pytest.mark.skipif(
+    not REAL_DATA.is_dir(),
+    reason="no copy of the published data sets; see SPGD_TEST_DATA in the docs",
+)
 OPTIMIZERS = ["sgd", "adam", "pgd", "rpgd", "spgd"]
-CPU = torch.device("cpu")
 
 
 def settings(changes=None):
@@ -32,12 +36,7 @@ def plan(changes=None):
 
 
 def prepared(name, changes=None):
-    testbed = parse_params(settings(changes)).blocks[name]
-    return {
-        data_key(testbed.problem, task.data, seed): testbed.prepare(task.data, seed)
-        for task in testbed.tasks()
-        for seed in testbed.seeds
-    }
+    return parse_params(settings(changes)).blocks[name].prepare_all()
 
 
 def trained(name, optimizer, changes=None, workers=1):

@@ -35,6 +35,10 @@ COLUMNS = [
     "long_episodes",
     "acceptance_rate",
     "evaluations",
+    "train_accuracy",
+    "distance",
+    "dual_objective",
+    "duality_gap",
     "weights",
     "train_size",
     "test_size",
@@ -79,6 +83,7 @@ def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
     finite = cell["finite"] and np.isfinite(list(outcome.values())).all()
     diverged = not finite or diagnostics.blew_up(cell["loss"])
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
+    gradient_evals = int(cell.get("gradient_evals", len(cell["loss"])))
     counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")
     return {
         "status": "diverged" if diverged else "ok",
@@ -91,8 +96,8 @@ def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
         "long_episodes": (episodes >= diagnostics.LONG_EPISODE).sum(),
         **{name: int(cell[name]) for name in counts},
         "acceptance_rate": cell["accepted"] / cell["phases"] if cell["phases"] else np.nan,
-        "gradient_evals": len(cell["loss"]),
-        "evaluations": len(cell["loss"]) + int(cell["forward_evals"]),
+        "gradient_evals": gradient_evals,
+        "evaluations": gradient_evals + int(cell["forward_evals"]),
         "train_seconds": float(f"{cell['seconds']:.3g}"),
     }
 

@@ -66,7 +66,7 @@ class _Surface:
     """Evaluates the first seed's loss at many points, by treating each point as a cell."""
 
     def __init__(self, testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> None:
-        kind, seed = resolve_name(testbed.problem), testbed.settings["seeds"][0]
+        kind, seed = resolve_name(str(testbed.problem)), testbed.settings["seeds"][0]
         data = prepared.get(data_key(kind, task.data, seed), {})
         self.cells = int(np.clip(MAX_ROWS_AT_ONCE // len(data.get("train_y", [0])), 1, 512))
         cpu = torch.device("cpu")

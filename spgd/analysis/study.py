@@ -36,7 +36,8 @@ class Run:
 @dataclass(frozen=True)
 class Testbed:
     name: str
-    problem: str
+    problem: str | None
+    """Where the training loop finds its model. None for the classical solvers."""
     compared: list[str]
     starts_on_plateau: bool
     settings: dict[str, Any]
@@ -50,7 +51,7 @@ class Testbed:
     def runs(self, task: Task | None = None) -> list[Run]:
         """The runs of one task, or of all, in the order of the plan."""
         tasks = [task] if task else self.tasks
-        return [self._runs[each.name, name] for each in tasks for name in self.optimizers]
+        return [self._runs[each.name, name] for each in tasks for name in each.arguments]
 
     @cached_property
     def _runs(self) -> dict[tuple[str, str], Run]:
@@ -62,7 +63,7 @@ class Testbed:
                 key: ", ".join(sorted({made_by[key] for _, made_by in files}))
                 for key in files[0][1]
             }
-            for task in self.tasks:
+            for task in (task for task in self.tasks if optimizer in task.arguments):
                 traces = results.join(by_task[task.name] for by_task, _ in files)
                 runs[task.name, optimizer] = Run(task, optimizer, traces, provenance)
         return runs

@@ -37,6 +37,11 @@ def _testbed(testbed: Testbed, cells: pd.DataFrame) -> dict[str, Any]:
             for optimizer, values in cells.groupby("optimizer", sort=False)[metric]
         },
     }
+    if testbed.name == "solvers":
+        newton, svm = cells[cells["optimizer"] == "newton"], cells[cells["task"] == "svm"]
+        del entry[metric]
+        entry["newton_distance"] = _mean(newton["distance"])
+        entry["duality_gap"] = _mean(svm["duality_gap"])
     if testbed.name == "ablation":
         entry["cheapest_near_best"] = cheapest_near_best(grid_table(testbed, cells))
     return entry

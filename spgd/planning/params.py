@@ -1,7 +1,6 @@
 """Reading and validating params.yaml."""
 
 import pkgutil
-import re
 from dataclasses import MISSING, dataclass, fields
 from importlib import import_module
 from pathlib import Path
@@ -10,18 +9,22 @@ from typing import Annotated, Any
 from ruamel.yaml import YAML, YAMLError
 
 import spgd.testbeds
+from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.candidates import NOISES
 from spgd.planning.blocks import PROFILES, check_keys, parse_block, parse_value, refusal
 from spgd.planning.optimizers import OPTIMIZERS
+from spgd.testbeds import images
 from spgd.testbeds.core.rules import (
     CANDIDATES,
+    NAME,
     NON_NEGATIVE,
     STEPS,
     Rule,
     list_of,
     one_of,
     or_null,
+    text,
 )
 from spgd.testbeds.core.testbed import Testbed
 
@@ -32,10 +35,33 @@ TESTBEDS: dict[str, type[Testbed]] = {
 }
 _STACKED = [name for name, testbed in TESTBEDS.items() if testbed.problem.stacked]
 _PROFILE = one_of(*PROFILES)
-_DEVICE = Rule(
-    "auto, cpu, cuda, or cuda:N for GPU number N",
-    lambda value: re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", str(value)) is not None,
+_DEVICE = text("auto, cpu, cuda, or cuda:N for GPU number N", r"auto|cpu|cuda(:(0|[1-9][0-9]?))?")
+_FOLDER = text("the path of a folder", r"[^\0\n]+")
+_OWN_IMAGES = Rule(
+    f"a block that maps {NAME.allowed}, other than a built-in data set's, to {_FOLDER.allowed}",
+    lambda block: (
+        isinstance(block, dict)
+        and all(
+            NAME.holds(name) and name.lower() not in catalog.CATALOG and _FOLDER.holds(folder)
+            for name, folder in block.items()
+        )
+    ),
 )
+Mirror = Annotated[str | None, or_null(text("an http or https address", r"https?://[^/\s]+\S*"))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mirrors:
+    openml: Mirror
+    cifar10: Mirror
+    movielens: Mirror
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    local_dir: Annotated[str | None, or_null(_FOLDER)]
+    mirrors: Mirrors
+    own_images: Annotated[dict[str, str], _OWN_IMAGES]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +79,7 @@ class Params:
     testbeds: Annotated[list[str], list_of(one_of(*_STACKED), empty=True)]
     optimizers: Annotated[list[str], list_of(one_of(*OPTIMIZERS))]
     optimizer: Overrides
+    data: Data
     blocks: dict[str, Testbed]
     """The testbeds that run, in the order of the file."""
 
@@ -89,4 +116,7 @@ def parse_params(content: Any) -> Params:
             testbed = parse_testbed(name)
             if name in params.testbeds or (name not in _STACKED and testbed.seeds):
                 params.blocks[name] = testbed
+    if isinstance(pictures := params.blocks.get("images"), images.Settings):
+        known = one_of(*catalog.names("images"), *params.data.own_images)
+        parse_value(known, pictures.dataset, "images.dataset")
     return params

@@ -7,6 +7,8 @@ from spgd.datasets.catalog import CATALOG, SOURCES
 from spgd.errors import UserError
 from spgd.planning.optimizers import OPTIMIZERS
 from spgd.planning.params import Params
+from spgd.planning.solvers import describe_solvers, solver_job
+from spgd.testbeds import convex
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 from spgd.training.devices import resolve_device
 
@@ -16,7 +18,7 @@ MAX_RECORDED_STEPS = 200_000_000
 
 def make_plan(params: Params) -> dict[str, Any]:
     """Return the content of each file in the plan, by its name without `.json`."""
-    resolve_device(params.device)
+    _check_device(params)
     files: dict[str, Any] = {}
     testbeds = {}
     for name, testbed in params.blocks.items():
@@ -34,14 +36,38 @@ def make_plan(params: Params) -> dict[str, Any]:
             "testbeds: nothing would be trained; allowed: at least one testbed that runs one of "
             "the optimizers, or a seed in images.seeds"
         )
-    used = {task["data"] for testbed in testbeds.values() for task in testbed["tasks"]}
-    for source in SOURCES:
-        files[f"fetch/{source}"] = [
-            name for name, dataset in CATALOG.items() if name in used and dataset.source == source
-        ]
+    files["solvers"] = {"tasks": []}
+    if isinstance(logistic := params.blocks.get("convex"), convex.Settings):
+        files["solvers"], testbeds["solvers"] = solver_job(logistic), describe_solvers(logistic)
+    files |= _data_jobs(params)
     files["prepare"] = {name: asdict(testbed) for name, testbed in params.blocks.items()}
     files["study"] = {"profile": params.profile, "testbeds": testbeds}
     return files
+
+
+def _check_device(params: Params) -> None:
+    on_cpu = resolve_device(params.device).type == "cpu"
+    if (
+        on_cpu
+        and params.device == "auto"
+        and params.profile == "paper"
+        and "images" in params.blocks
+    ):
+        raise UserError(
+            "device: auto found no GPU, and the paper profile's ResNet-18 takes days on a CPU; "
+            "allowed: -S 'images.seeds=[]' to leave it out, or -S device=cpu to train it anyway"
+        )
+
+
+def _data_jobs(params: Params) -> dict[str, Any]:
+    used = {task.data for testbed in params.blocks.values() for task in testbed.tasks()}
+    jobs: dict[str, Any] = {f"own_images/{n}": path for n, path in params.data.own_images.items()}
+    for source in SOURCES:
+        names = [name for name, each in CATALOG.items() if name in used and each.source == source]
+        mirror = getattr(params.data.mirrors, source, None)
+        access = {"local_dir": params.data.local_dir, "mirror": mirror}
+        jobs[f"fetch/{source}"] = {"datasets": names, "access": access}
+    return jobs
 
 
 def _stages(name: str, testbed: Testbed, optimizer: str) -> dict[str, list[int]]:

@@ -1,6 +1,6 @@
 """The facts from which the templates build their sentences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,10 @@ class Findings:
     testbed: Testbed
     cells: pd.DataFrame
     paired: pd.DataFrame
+
+    def only(self, task: Task) -> "Findings":
+        cells, paired = (table[table["task"] == task.name] for table in (self.cells, self.paired))
+        return Findings(replace(self.testbed, tasks=[task]), cells, paired)
 
     def argument(self, task: Task, name: str, optimizer: str | None = None) -> Any:
         """The value that training really used; None if no optimizer that ran takes it."""

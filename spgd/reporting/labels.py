@@ -9,6 +9,19 @@ COLOURS = {
     "pgd": "#009E73",
     "rpgd": "#CC79A7",
     "spgd": "#D55E00",
+    "descent": "#333333",
+    "descent-minibatch": "#56B4E9",
+    "newton": "#E69F00",
+    "newton-minibatch": "#009E73",
+    "projected-gradient": "#333333",
+}
+_NAMES = {
+    "adam": "Adam",
+    "descent": "steepest descent",
+    "descent-minibatch": "minibatch descent",
+    "newton": "Newton",
+    "newton-minibatch": "minibatch Newton",
+    "projected-gradient": "projected gradient",
 }
 
 
@@ -29,13 +42,16 @@ class Metric:
 
 _METRICS = {
     "test_accuracy": Metric("test accuracy", 100, "%", "points", 1),
+    "train_accuracy": Metric("accuracy", 100, "%", "points", 1),
+    "distance": Metric("distance to optimum"),
+    "duality_gap": Metric("duality gap", 100, "%", "points", 2),
     "final_loss": Metric("final loss"),
     "best_loss": Metric("best value"),
     "loss": Metric("training loss"),
     "grad_norm": Metric("gradient norm"),
     "train_mse": Metric("training MSE"),
     "test_rmse": Metric("test RMSE", decimals=4),
-    "escape_step": Metric("escape step", delta_unit="steps", decimals=0),
+    "escape_step": Metric("escape time", 1, "steps", "steps", 0),
     "success": Metric("success rate", 100, "%", "points", 0),
     "success_step": Metric("first success", decimals=0),
     "acceptance_rate": Metric("phases kept", 100, "%", "points", 1),
@@ -53,4 +69,4 @@ def metric(column: str) -> Metric:
 
 
 def optimizer(name: str) -> str:
-    return "Adam" if name == "adam" else name.upper()
+    return _NAMES.get(name, name.upper())

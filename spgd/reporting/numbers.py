@@ -34,7 +34,7 @@ def setting(value: float | None) -> str:
     """A number from params.yaml, without losing any of its digits."""
     if value is None:
         return NO_VALUE
-    return f"{value:,.12f}".rstrip("0").rstrip(".") if value == 0 or value >= 1e-6 else f"{value:g}"
+    return f"{value:,.12f}".rstrip("0").rstrip(".") if not 0 < abs(value) < 1e-6 else f"{value:g}"
 
 
 def p_value(value: float) -> str:

@@ -9,13 +9,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from spgd.analysis import ablation
 from spgd.analysis.cells import rows_of
 from spgd.analysis.paired import ALPHA, HIGHER_IS_BETTER, count_verdicts, headline
+from spgd.analysis.replication import replicate
 from spgd.analysis.study import Study
-from spgd.datasets.catalog import CATALOG
+from spgd.datasets.catalog import lookup
 from spgd.reporting import labels, numbers, tables
 from spgd.reporting.document import markdown
 from spgd.reporting.document.html import HtmlWriter
 from spgd.reporting.document.latex import LatexWriter
 from spgd.reporting.findings import Findings
+from spgd.reporting.replication import replication_table
 from spgd.storage import write_text
 
 _TEMPLATES = PackageLoader("spgd.reporting")
@@ -44,7 +46,8 @@ def report_markdown(study: Study, cells: pd.DataFrame, paired: pd.DataFrame, fig
     environment.globals |= {
         "tables": tables,
         "ablation": ablation,
-        "datasets": CATALOG,
+        "dataset": lookup,
+        "replication_table": replication_table,
         "higher_is_better": HIGHER_IS_BETTER,
         "drawn": {path.stem for path in figures.glob("*.png")},
     }
@@ -54,6 +57,7 @@ def report_markdown(study: Study, cells: pd.DataFrame, paired: pd.DataFrame, fig
         paired=paired,
         headline=headline(study, paired),
         alpha=ALPHA,
+        replication=replicate(cells) if study.profile == "paper" else None,
         findings=[
             Findings(testbed, rows_of(cells, name), rows_of(paired, name))
             for name, testbed in study.testbeds.items()

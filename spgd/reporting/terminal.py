@@ -17,8 +17,7 @@ def summary_text(summary: dict[str, Any]) -> str:
             counts = ", ".join(f"{count} {verdict}" for verdict, count in entry.items())
             verdicts.append(f"SPGD against {labels.optimizer(name[len(_VERSUS) :])}: {counts}")
             continue
-        column, means = next(item for item in entry.items() if isinstance(item[1], dict))
-        rows.append(
+        rows += [
             {
                 "Testbed": name,
                 "Data": entry["data"],
@@ -29,6 +28,8 @@ def summary_text(summary: dict[str, Any]) -> str:
                 labels.optimizer(optimizer): "diverged" if mean is None else measured(mean, column)
                 for optimizer, mean in means.items()
             }
-        )
+            for column, means in entry.items()
+            if isinstance(means, dict)
+        ]
     table = tabulate(rows, headers="keys", disable_numparse=True)
     return "\n".join([table, *(["", "Tasks by verdict", *verdicts] if verdicts else [])])

@@ -15,7 +15,7 @@ from spgd.errors import UserError
 from spgd.optim.streams import stream
 from spgd.storage import Arrays
 from spgd.testbeds.core.problem import Problem
-from spgd.testbeds.core.rules import SEED, Switch, list_of, one_of, whole
+from spgd.testbeds.core.rules import NAME, SEED, Switch, list_of, whole
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 Batch = tuple[Tensor, Tensor]
@@ -107,7 +107,7 @@ class Settings(Testbed, Hyperparameters):
 
     # A plain list, because dvc.yaml makes a stage of each seed.
     seeds: Annotated[list[int], list_of(SEED, empty=True)]
-    dataset: Annotated[str, one_of(*catalog.names("images"))]
+    dataset: Annotated[str, NAME]
     epochs: Annotated[int, whole(1, 10_000)]
     batch_size: Annotated[int, whole(2, 65_536)]
     padding: Annotated[int, whole(0, 32)]
@@ -118,7 +118,7 @@ class Settings(Testbed, Hyperparameters):
         return [Task(name=self.dataset, data=self.dataset, hyper=self, setup=setup)]
 
     def prepare(self, data: str, seed: int) -> Arrays:
-        arrays = dict(np.load(catalog.CATALOG[data].path))
+        arrays = dict(np.load(catalog.lookup(data).path))
         count, height, width, _ = arrays["train_x"].shape
         # The network shrinks such images to one pixel, leaving batch norm a single value.
         if count % self.batch_size == 1 and max(height, width) <= 8:
@@ -129,5 +129,5 @@ class Settings(Testbed, Hyperparameters):
         channels = np.moveaxis(arrays["train_x"], -1, 0)
         return arrays | {
             "mean": np.array([channel.mean() for channel in channels], dtype=np.float32),
-            "std": np.array([channel.std() for channel in channels], dtype=np.float32),
+            "std": np.array([channel.std() or 1 for channel in channels], dtype=np.float32),
         }

@@ -9,15 +9,8 @@ from urllib.parse import quote
 from spgd import paths
 
 
-def workspace() -> Path:
-    """The user's own folder, even while an experiment runs in a temporary copy of it."""
-    here = Path.cwd()
-    project = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
-    return Path(os.environ.get("DVC_ROOT", project)).resolve()
-
-
 def store_folder() -> Path:
-    return workspace() / paths.TRACKING
+    return paths.workspace() / paths.TRACKING
 
 
 def database() -> Path:

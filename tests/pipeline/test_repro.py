@@ -21,6 +21,7 @@ from spgd.storage import read_groups
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 CELLS = {"functions": 120, "moons": 10, "ablation": 8, "tabular": 20, "images": 5, "completion": 10}
+CELLS |= {"convex": 10, "solvers": 10}
 KEY = ["testbed", "task", "optimizer", "seed"]
 
 
@@ -41,7 +42,7 @@ def test_it_ends_with_a_table_and_the_reports_path(study):
     ending = study.log.split("Running stage")[-1]
     assert re.search(r"tabular +wine, breast-cancer +Test accuracy", ending)
     assert "report/report.html" in ending
-    assert "Warning" not in study.log
+    assert "warning" not in study.log.lower()
 
 
 def test_a_second_repro_runs_nothing(study):

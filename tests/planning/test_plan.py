@@ -20,12 +20,22 @@ def changed_jobs(changes):
     }
 
 
-def test_the_default_study_has_the_published_number_of_cells():
+def test_the_paper_profile_has_the_published_number_of_cells():
     cells = {
         name: len(testbed["tasks"]) * len(testbed["stages"]) * len(testbed["settings"]["seeds"])
-        for name, testbed in plan()["study"]["testbeds"].items()
+        for name, testbed in plan({"profile": "paper"})["study"]["testbeds"].items()
     }
-    assert (cells["functions"], cells["moons"], cells["ablation"]) == (1350, 25, 80)
+    names = ["functions", "moons", "ablation", "tabular", "images", "completion"]
+    assert [cells[name] for name in names] == [1350, 25, 80, 75, 15, 15]
+
+
+def test_without_a_gpu_the_paper_profile_offers_two_ways_on(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    paper = {"profile": "paper", "device": "auto"}
+    with pytest.raises(UserError, match=r"images\.seeds=\[\].*device=cpu"):
+        plan(paper)
+    assert "images" not in plan(paper | {"images.seeds": []})["study"]["testbeds"]
+    assert "images" in plan(paper | {"device": "cpu"})["study"]["testbeds"]
 
 
 def test_n_p_reaches_only_the_scoring_optimizers_whose_value_differs():
@@ -82,6 +92,11 @@ def test_overrides_leave_the_ablation_grid_alone():
         ("functions.steps", 1_000_000, "at most 200,000,000"),
         ("tabular.lr.quik", 0.1, "quick, paper"),
         ("tabular.datasets", ["iris"], "wine"),
+        ("images.dataset", "mnist", "one of digit-images, cifar-10"),
+        ("data.mirrors.openml", "openml.example", "an http or https address"),
+        ("data.own_images", {"CIFAR-10": "folder"}, "other than a built-in"),
+        ("data.own_images", {"a; rm": "folder"}, "letters, digits"),
+        ("convex.start", [1], "a list of 2 numbers"),
         ("profile", "full", "one of quick, paper"),
         ("device", "gpu", "auto, cpu, cuda"),
         ("device", f"cuda:{torch.cuda.device_count()}", "one of auto, cpu"),

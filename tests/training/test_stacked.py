@@ -15,6 +15,7 @@ SMALL = {
     "moons": {"steps": 60, "iter_p": 7},
     "tabular": {"datasets": ["wine"], "steps": 60, "iter_p": 7},
     "completion": {"steps": 40, "init_std": 0.1},
+    "convex": {"steps": 40, "iter_p": 3},
 }
 FORMULAS = {
     "rastrigin": lambda x: 30 + sum(v**2 - 10 * torch.cos(2 * math.pi * v) for v in x),
@@ -47,6 +48,9 @@ def plain_model(name, setup, data, seed):
         u, v = ((0.1 * torch.randn(int(size), 5)).requires_grad_() for size in data["shape"])
         penalty = lambda: 0.05 * (u.square().mean() + v.square().mean())  # noqa: E731
         return [u, v], lambda: functional.mse_loss((u @ v.T)[x[:, 0], x[:, 1]], y) + penalty()
+    if name == "convex":
+        w = torch.tensor([0.5, 1], requires_grad=True)
+        return [w], lambda: torch.log(1 + torch.exp(-y * (x.float() @ w))).sum() + w @ w
     if name == "moons":
         model = mlp([2, 32, 32, 1], seed)
         loss = lambda: functional.binary_cross_entropy_with_logits(model(x)[:, 0], y.float())  # noqa: E731

@@ -1,5 +1,6 @@
 """Writing the document as LaTeX, with only the packages of texlive-latex-recommended."""
 
+from itertools import pairwise
 from typing import ClassVar
 
 from spgd.reporting.document.markdown import Node, Writer, block_name, starts_group, table_parts
@@ -35,7 +36,6 @@ class LatexWriter(Writer):
     wrappers: ClassVar[dict[str, tuple[str, str]]] = {
         "root": ("", ""),
         "inline": ("", ""),
-        "paragraph": ("", "\n\n"),
         "softbreak": ("\n", ""),
         "em": (r"\emph{", "}"),
         "strong": (r"\textbf{", "}"),
@@ -59,6 +59,11 @@ class LatexWriter(Writer):
         command = {"h1": None, "h2": r"\sectionbreak\section", "h3": r"\subsection*"}[node.tag]
         return f"{command}{{{self.inner(node)}}}\n\n" if command else "\\maketitle\n\n"
 
+    def paragraph(self, node: Node) -> str:
+        # A blank line around a displayed formula would cut its sentence in two.
+        leads_to_math = node.next_sibling and node.next_sibling.type == "math_block"
+        return self.inner(node) + ("\n" if leads_to_math else "\n\n")
+
     def code_inline(self, node: Node) -> str:
         return rf"\code{{{self.escape(node.content)}}}"
 
@@ -66,7 +71,7 @@ class LatexWriter(Writer):
         return f"${node.content}$"
 
     def math_block(self, node: Node) -> str:
-        return f"\\[{node.content}\\]\n\n"
+        return f"\\[{node.content}\\]\n"
 
     def container_figure(self, node: Node) -> str:
         picture = r"\includegraphics[width=\linewidth,height=0.85\textheight,keepaspectratio]"
@@ -87,12 +92,12 @@ class LatexWriter(Writer):
         columns = "".join("r" if is_right else "l" for is_right in right)
         note = "".join(rf"\tablenote{{{self.inner(note)}}}" for note in notes)
         floats = []
-        for first in range(0, len(lines), ROWS_PER_PAGE):
+        for first, last in pairwise(_page_breaks(rows)):
             tabular = "\n".join(
                 [
                     rf"\fitwidth{{\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule",
                     self._row(head) + r" \midrule",
-                    *lines[first : first + ROWS_PER_PAGE],
+                    *lines[first:last],
                     r"\bottomrule\end{tabular}}",
                 ]
             )
@@ -105,6 +110,15 @@ class LatexWriter(Writer):
 
     def _row(self, cells: list[Node]) -> str:
         return " & ".join(map(self.inner, cells)) + r" \\"
+
+
+def _page_breaks(rows: list[list[Node]]) -> list[int]:
+    """The row that opens each page of a long table, then the end. Groups stay whole if they can."""
+    breaks = [0]
+    while (limit := breaks[-1] + ROWS_PER_PAGE) < len(rows):
+        groups = (index for index in range(limit, breaks[-1], -1) if starts_group(rows, index))
+        breaks.append(next(groups, limit))
+    return [*breaks, len(rows)]
 
 
 def _float(kind: str, body: str) -> str:

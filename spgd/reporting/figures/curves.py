@@ -1,6 +1,7 @@
 """Curves over training: the mean over seeds, in a band of one standard deviation."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -13,23 +14,25 @@ from spgd.analysis.study import Run
 from spgd.reporting import labels
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import add_legend, line_style, marker, panels
-from spgd.reporting.labels import COLOURS
 
 POINTS = 250
 # A curve ends where it passes this many times its start, so that it does not flatten the rest.
 OFF_THE_CHART = 1e4
 
 
-def draw_curves(axes: Axes, runs: Iterable[Run], name: str, log: bool = False) -> None:
+def draw_curves(
+    axes: Axes, runs: Iterable[Run], name: str, log: bool = False, **own_style: Any
+) -> None:
     for run in runs:
-        shown, colour = curve(run, name, POINTS), COLOURS[run.optimizer]
+        shown, style = curve(run, name, POINTS), line_style(run.optimizer) | own_style
+        colour = style["color"]
         on_chart = np.logical_and.accumulate(shown.mean <= OFF_THE_CHART * max(shown.mean[0], 1))
         steps, values = shown.steps[on_chart], shown.values[:, on_chart]
         mean = values.mean(axis=0)
-        axes.plot(steps, mean, **line_style(run.optimizer))
+        axes.plot(steps, mean, **style)
         if len(values) > 1:
             spread = values.std(axis=0, ddof=1)
-            # Cut at the lowest seed, since these quantities cannot be negative.
+            # Cut at the lowest seed, or the band of a loss could fall below zero.
             low = np.maximum(mean - spread, values.min(axis=0))
             axes.fill_between(steps, low, mean + spread, color=colour, alpha=0.1, linewidth=0)
         if not on_chart.all():

@@ -19,7 +19,9 @@ TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true s
 # For surfaces: pale enough that every optimizer's colour shows on it.
 PALE = LinearSegmentedColormap.from_list("pale", ["#fffdf2", "#e3e6e0", "#9fadbb"])
 # SGD often coincides with a perturbed method; dashed and on top, it hides nothing.
-_LINES: dict[str, dict[str, Any]] = {"sgd": {"linestyle": (0, (3, 2.5)), "zorder": 3}}
+_LINES: dict[str, dict[str, Any]] = {
+    name: {"linestyle": (0, (3, 2.5)), "zorder": 3} for name in ("sgd", "descent")
+}
 
 matplotlib.rcParams.update(
     {

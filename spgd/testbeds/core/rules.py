@@ -1,6 +1,7 @@
 """Types for the settings in params.yaml, each carrying a rule that can describe itself."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -50,6 +51,21 @@ def list_of(item: Rule, *, empty: bool = False, repeats: bool = False) -> Rule:
     )
 
 
+def point(dimension: int) -> Rule:
+    coordinate = number("", lambda value: True)
+    return Rule(
+        f"a list of {dimension} numbers",
+        lambda value: list_of(coordinate, repeats=True).holds(value) and len(value) == dimension,
+        lambda value: list(map(float, value)),
+    )
+
+
+def text(allowed: str, pattern: str) -> Rule:
+    return Rule(
+        allowed, lambda value: isinstance(value, str) and bool(re.fullmatch(pattern, value))
+    )
+
+
 def or_null(rule: Rule) -> Rule:
     return Rule(
         f"null or {rule.allowed}",
@@ -63,6 +79,8 @@ STEPS = whole(1, 1_000_000)
 CANDIDATES = whole(1, 1_000)
 POSITIVE = number("above 0", lambda value: value > 0)
 NON_NEGATIVE = number("of at least 0", lambda value: value >= 0)
+
+NAME = text("a name of letters, digits, - and _", r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 
 _SEED_COUNT, _SEED_LIST = whole(1, MAX_SEEDS), list_of(SEED)
 SEEDS = Rule(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from spgd.storage import Arrays
-from spgd.testbeds.core.problem import Problem
+from spgd.testbeds.core.problem import Problem, data_key
 from spgd.testbeds.core.rules import Candidates, NonNegative, Positive, Seeds, Steps
 
 
@@ -56,3 +56,11 @@ class Testbed(ABC):
     def prepare(self, data: str, seed: int) -> Arrays:
         """Make the arrays that `problem` receives for one seed."""
         return {}
+
+    def prepare_all(self) -> dict[str, Arrays]:
+        needed = {
+            data_key(self.problem, task.data, seed): (task.data, seed)
+            for task in self.tasks()
+            for seed in self.seeds
+        }
+        return {key: self.prepare(data, seed) for key, (data, seed) in needed.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import datasets
 from sklearn.utils import Bunch
 
+from spgd.datasets.sources import Access
 from spgd.datasets.splits import stratified_split
 
 LUMA = np.array([0.299, 0.587, 0.114])
@@ -37,10 +38,14 @@ def _china_photo(path: Path) -> None:
     np.savez(path, rows=rows, columns=columns, values=brightness[rows, columns])
 
 
-WRITERS: dict[str, Callable[[Path], None]] = {
+_WRITERS: dict[str, Callable[[Path], None]] = {
     "breast-cancer": partial(_table, datasets.load_breast_cancer),
     "wine": partial(_table, datasets.load_wine),
     "digits": partial(_table, datasets.load_digits),
     "digit-images": _digit_images,
     "china-photo": _china_photo,
 }
+
+
+def fetch(name: str, access: Access, target: Path) -> None:
+    _WRITERS[name](target)

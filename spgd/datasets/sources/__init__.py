@@ -1,0 +1,21 @@
+"""One module for each source in the catalog. Its `fetch` writes a data set in our raw format."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from spgd.datasets.catalog import Dataset
+
+
+@dataclass(frozen=True)
+class Access:
+    """What replaces the publisher's host: a folder of files, or else another address."""
+
+    local_dir: str | None = None
+    mirror: str | None = None
+
+
+def fetch(dataset: Dataset, access: Access, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source = import_module(f"{__name__}.{dataset.source.replace('-', '_')}")
+    source.fetch(dataset.name, access, target)

@@ -1,0 +1,1 @@
+"""Classical solvers for the convex testbed, in double precision and NumPy."""

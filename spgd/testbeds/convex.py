@@ -1,0 +1,91 @@
+"""Logistic regression: the negative control, with no saddle to escape and a known optimum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from spgd.storage import Arrays
+from spgd.testbeds.core.problem import Problem, stack, stack_weights
+from spgd.testbeds.core.rules import NonNegative, Positive, Steps, number, point, whole
+from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+
+
+class LogisticRegression(Problem):
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        data: Sequence[Arrays],
+        device: torch.device,
+        *,
+        steps: int,
+        ridge: float,
+        start: list[float],
+    ) -> None:
+        self.steps, self.ridge = steps, ridge
+        points, labels = stack(data, "train_x", device), stack(data, "train_y", device)
+        self.signed_points = (labels[..., None] * points).float()
+        self.optimum = stack(data, "logistic_optimum", device)
+        self.weights = stack_weights(([torch.tensor(start)] for _ in seeds), device)
+
+    def loss(self, batch: None) -> Tensor:
+        return -functional.logsigmoid(self._margins()).sum(dim=1)
+
+    def penalty(self) -> Tensor:
+        return self.ridge * self.weights[0].square().sum(dim=1)
+
+    def scores(self) -> dict[str, Tensor]:
+        return {
+            "train_accuracy": (self._margins() > 0).double().mean(dim=1),
+            "distance": torch.linalg.vector_norm(self.weights[0] - self.optimum, dim=1),
+        }
+
+    def _margins(self) -> Tensor:
+        return (self.signed_points * self.weights[0][:, None]).sum(dim=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverSettings:
+    step: Positive
+    epochs: Annotated[int, whole(1, 10_000)]
+    batch_size: Annotated[int, whole(1, 100_000)]
+    svm_iterations: Annotated[int, whole(1, 100_000)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Testbed, Hyperparameters):
+    problem = LogisticRegression
+    compared = ("final_loss",)
+
+    samples: Annotated[int, whole(20, 100_000)]
+    noise: NonNegative
+    ridge: Annotated[float, number("of at least 1e-6", lambda ridge: ridge >= 1e-6)]
+    start: Annotated[list[float], point(2)]
+    steps: Steps
+    solvers: SolverSettings
+
+    def tasks(self) -> list[Task]:
+        setup = {"steps": self.steps, "ridge": self.ridge, "start": self.start}
+        return [Task(name="logistic", data="logistic", hyper=self, setup=setup)]
+
+    def prepare(self, data: str, seed: int) -> Arrays:
+        from sklearn import linear_model, svm
+
+        rng = np.random.default_rng(seed)
+        points, slope = rng.standard_normal((self.samples, 2)), rng.standard_normal()
+        noise = self.noise * rng.standard_normal(self.samples)
+        labels = np.where(points @ [slope, 1] + noise > 0, 1, -1)
+        # The optima come from scikit-learn, so that no method here is judged against itself.
+        same = {"C": 1 / (2 * self.ridge), "fit_intercept": False}
+        logistic = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12, **same)
+        hinge = svm.LinearSVC(loss="hinge", tol=1e-9, max_iter=10**7, random_state=0, **same)
+        return {
+            "train_x": points,
+            "train_y": labels,
+            "logistic_optimum": logistic.fit(points, labels).coef_[0],
+            "svm_optimum": hinge.fit(points, labels).coef_[0],
+        }

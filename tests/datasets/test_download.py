@@ -1,0 +1,243 @@
+"""The real clients against a server on loopback."""
+
+import io
+import pickle
+import re
+import socket
+import tarfile
+import threading
+import zipfile
+from dataclasses import replace
+from hashlib import md5
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import REAL_DATA, needs_real_data
+from torchvision.datasets import CIFAR10
+
+from spgd.datasets import download
+from spgd.datasets.catalog import CATALOG
+from spgd.datasets.sources import Access, fetch, movielens
+from spgd.errors import UserError
+
+RATINGS = b"1\t2\t5\t881250949\n3\t1\t2\t891717742\n"
+FAULTS = {
+    "truncated": "the transfer broke off",
+    "corrupt": "checksum|not a whole zip",
+    "error": "HTTP 500",
+    "stall": "timed out",
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests.append(self.path)
+        body, faults = server.files[self.path], server.faults.get(self.path, [])
+        fault = faults.pop(0) if faults else None
+        if fault == "error":
+            return self.send_error(500)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        half = body[: len(body) // 2]
+        self.wfile.write({"truncated": half, "stall": half, "corrupt": body[::-1]}.get(fault, body))
+        return server.closing.wait(5) if fault == "stall" else None
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.faults, server.requests = {}, {}, []
+        server.url, server.closing = f"http://127.0.0.1:{server.server_port}", threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(download, "TIMEOUT", (2, 0.7))
+    monkeypatch.setattr(download, "PAUSE", 0)
+    monkeypatch.chdir(tmp_path)
+
+
+def fetched(name, **access):
+    dataset = CATALOG[name]
+    fetch(dataset, Access(**access), dataset.path)
+    return pd.read_parquet(dataset.path) if dataset.kind == "table" else dict(np.load(dataset.path))
+
+
+def zipped(ratings):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("ml-100k/u.data", ratings)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def ratings(server, monkeypatch):
+    """The data set's name, its mirror, and the path of the large file on the server."""
+    monkeypatch.setattr(
+        movielens, "RATINGS", replace(movielens.RATINGS, md5=md5(RATINGS).hexdigest())
+    )
+    server.files["/ml-100k.zip"] = zipped(RATINGS)
+    return "movielens-100k", f"{server.url}/ml-100k.zip", "/ml-100k.zip"
+
+
+@pytest.fixture
+def cifar(server, monkeypatch):
+    """An archive in the real format, whose checksums replace those that torchvision expects."""
+    red = np.repeat(np.array([[255, 0, 0]], np.uint8), 1024, axis=1)  # Stored plane by plane.
+    names = [name for name, _ in CIFAR10.train_list + CIFAR10.test_list]
+    members = {name: pickle.dumps({"data": red, "labels": [n]}) for n, name in enumerate(names)}
+    members["batches.meta"] = pickle.dumps({"label_names": list("abcdefghij")})
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in members.items():
+            entry = tarfile.TarInfo(f"{CIFAR10.base_folder}/{name}")
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    sums = [[name, md5(content).hexdigest()] for name, content in members.items()]
+    monkeypatch.setattr(CIFAR10, "train_list", sums[:5])
+    monkeypatch.setattr(CIFAR10, "test_list", sums[5:6])
+    monkeypatch.setitem(CIFAR10.meta, "md5", sums[6][1])
+    monkeypatch.setattr(CIFAR10, "tgz_md5", md5(buffer.getvalue()).hexdigest())
+    server.files["/cifar.tar.gz"] = buffer.getvalue()
+    return "cifar-10", f"{server.url}/cifar.tar.gz", "/cifar.tar.gz"
+
+
+def serve_openml(server, dataset_id):
+    folder = REAL_DATA / f"openml/{dataset_id}"
+    description = re.sub(
+        rb"(?<=url>)https?://[^/]+", server.url.encode(), (folder / "description.xml").read_bytes()
+    )
+    path = re.search(rf"<oml:url>{server.url}([^<]+)", description.decode())[1]
+    server.files[f"/api/v1/xml/data/{dataset_id}"] = description
+    server.files[path] = (folder / "dataset.arff").read_bytes()
+    return path
+
+
+@pytest.fixture
+def table(server):
+    return "credit-g", server.url, serve_openml(server, 31)
+
+
+@pytest.fixture(params=["ratings", "cifar", pytest.param("table", marks=needs_real_data)])
+def source(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_cifar_comes_out_as_rows_columns_and_channels(cifar):
+    arrays = fetched("cifar-10", mirror=cifar[1])
+    assert (arrays["train_x"] == [255, 0, 0]).all()
+    assert arrays["train_x"].shape == (5, 32, 32, 3)
+    assert (arrays["train_y"].tolist(), arrays["test_y"].tolist()) == ([0, 1, 2, 3, 4], [5])
+
+
+@needs_real_data
+@pytest.mark.parametrize(("name", "dataset_id"), [("credit-g", 31), ("spambase", 44)])
+def test_a_table_equals_openmls_own_parquet_copy(server, name, dataset_id):
+    serve_openml(server, dataset_id)
+    theirs = pd.read_parquet(REAL_DATA / f"openml/{dataset_id}/dataset.pq")
+    assert fetched(name, mirror=server.url).to_dict("list") == theirs.to_dict("list")
+
+
+@needs_real_data
+def test_movielens_arrives_whole_from_a_zip(server):
+    server.files["/ml.zip"] = zipped((REAL_DATA / "movielens/ml-100k/u.data").read_bytes())
+    matrix = fetched("movielens-100k", mirror=f"{server.url}/ml.zip")
+    assert (len(matrix["values"]), matrix["rows"].max(), matrix["columns"].max()) == (
+        100_000,
+        942,
+        1681,
+    )
+
+
+def test_a_download_is_cached_for_other_experiments_unless_damaged(
+    server, source, tmp_path, monkeypatch
+):
+    name, mirror, path = source
+    fetched(name, mirror=mirror)
+    server.requests.clear()
+    (tmp_path / "experiment").mkdir()
+    monkeypatch.chdir(tmp_path / "experiment")
+    fetched(name, mirror=mirror)
+    assert server.requests == []
+    (cached,) = kept_files(tmp_path)
+    cached.write_bytes(b"damaged")
+    fetched(name, mirror=mirror)
+    assert server.requests.count(path) == 1
+
+
+def kept_files(workspace):
+    files = (workspace / "data/downloads").rglob("*")
+    return [path for path in files if path.is_file() and path.suffix != ".lock"]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_passing_fault_is_retried(server, source, fault):
+    name, mirror, path = source
+    server.faults[path] = [fault]
+    fetched(name, mirror=mirror)
+    assert server.requests.count(path) == 2
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_lasting_fault_is_named_and_leaves_no_file(server, source, fault, tmp_path):
+    name, mirror, path = source
+    server.faults[path] = [fault] * 9
+    with pytest.raises(UserError, match=FAULTS[fault]):
+        fetched(name, mirror=mirror)
+    assert server.requests.count(path) == download.ATTEMPTS
+    assert kept_files(tmp_path) == []
+    assert not CATALOG[name].path.exists()
+
+
+@needs_real_data
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_openmls_description_is_named(server, table, fault):
+    server.faults["/api/v1/xml/data/31"] = [fault] * 9
+    with pytest.raises(UserError, match=r"^could not download openml/31/dataset\.arff \("):
+        fetched("credit-g", mirror=server.url)
+    assert len(server.requests) == download.ATTEMPTS
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("kc1", "openml/1067/dataset.arff"),
+        ("cifar-10", "cifar10/cifar-10-python.tar.gz"),
+        ("movielens-100k", "movielens/ml-100k/u.data"),
+    ],
+)
+def test_with_no_host_or_no_local_copy_it_says_which_file_to_put_where(name, file, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(
+            UserError, match=f"127.0.0.1 is unreachable.*put the file there as {file}"
+        ):
+            fetched(name, mirror=f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
+    with pytest.raises(UserError, match=re.escape(f"{tmp_path}/copies/{file} does not exist")):
+        fetched(name, local_dir="copies")
+
+
+@pytest.mark.parametrize("file", ["ml-100k/u.data", "ml-100k.zip"])
+def test_a_local_copy_replaces_the_network_and_is_never_touched(server, ratings, file, tmp_path):
+    path = tmp_path / "copies/movielens" / file
+    path.parent.mkdir(parents=True)
+    pack = zipped if file.endswith("zip") else bytes
+    path.write_bytes(pack(RATINGS))
+    matrix = fetched("movielens-100k", local_dir="copies", mirror=ratings[1])
+    assert [array.tolist() for array in matrix.values()] == [[0, 2], [1, 0], [5, 2]]
+
+    path.write_bytes(edited := pack(RATINGS[:20]))
+    with pytest.raises(UserError, match=f"{file} is not the published file: its md5 checksum"):
+        fetched("movielens-100k", local_dir="copies", mirror=ratings[1])
+    assert (path.read_bytes(), server.requests) == (edited, [])
