@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -21,8 +22,12 @@ NOISES: dict[str, Noise] = {
 class Candidates(ABC):
     """Writes one phase's candidates into the live weights, and can always undo that."""
 
-    def __init__(self, amps: dict[Tensor, float]) -> None:
+    cell_axes: ClassVar[int]
+    """How many leading axes of a weight run over cells."""
+
+    def __init__(self, amps: dict[Tensor, float], relative: bool) -> None:
         self.amps = amps
+        self.scales = {param: self._root_mean_square(param) for param in amps} if relative else {}
         # Subtracting an offset again would not give the same bits back.
         self.origins = {param: param.detach().clone() for param in amps}
 
@@ -39,14 +44,28 @@ class Candidates(ABC):
             param.copy_(origin)
 
     def _place(self, param: Tensor, offset: Tensor) -> None:
-        torch.add(self.origins[param], offset, alpha=self.amps[param], out=param)
+        origin, amp = self.origins[param], self.amps[param]
+        if self.scales:
+            torch.addcmul(origin, offset, self.scales[param], value=amp, out=param)
+        else:
+            torch.add(origin, offset, alpha=amp, out=param)
+
+    def _root_mean_square(self, param: Tensor) -> Tensor:
+        cells = param.shape[: self.cell_axes]
+        flat, wide = param.reshape(*cells, -1), torch.promote_types(param.dtype, torch.float32)
+        scale = torch.linalg.vector_norm(flat, dim=-1, dtype=wide) / math.sqrt(flat.shape[-1])
+        return scale.view(cells + (1,) * (param.ndim - self.cell_axes)).to(param.dtype)
 
 
 class RedrawnCandidates(Candidates):
     """For one model of any size: keeps generator states, not offsets, and redraws the winner."""
 
-    def __init__(self, amps: dict[Tensor, float], noise: Noise, seed: int, phase: int) -> None:
-        super().__init__(amps)
+    cell_axes = 0
+
+    def __init__(
+        self, amps: dict[Tensor, float], relative: bool, noise: Noise, seed: int, phase: int
+    ) -> None:
+        super().__init__(amps, relative)
         self.noise = noise
         devices = dict.fromkeys(param.device for param in amps)
         self.rngs = {
@@ -72,10 +91,18 @@ class RedrawnCandidates(Candidates):
 class StackedCandidates(Candidates):
     """For small models stacked on axis 0: each cell draws all its offsets in one call."""
 
+    cell_axes = 1
+
     def __init__(
-        self, amps: dict[Tensor, float], noise: Noise, seeds: Sequence[int], phase: int, count: int
+        self,
+        amps: dict[Tensor, float],
+        relative: bool,
+        noise: Noise,
+        seeds: Sequence[int],
+        phase: int,
+        count: int,
     ) -> None:
-        super().__init__(amps)
+        super().__init__(amps, relative)
         sizes = [param[0].numel() for param in amps]
         first = next(iter(amps))
         draws = torch.empty(len(seeds), count, sum(sizes), dtype=first.dtype)

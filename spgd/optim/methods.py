@@ -1,11 +1,13 @@
 """SPGD, and the two controls that each remove one of its ideas."""
 
+from typing import Unpack
+
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from spgd.optim.candidates import Candidates
-from spgd.optim.perturbed import PerturbedDescent, Seed
+from spgd.optim.perturbed import Decision, Options, PerturbedDescent
 from spgd.optim.scoring import Closure
 from spgd.optim.streams import stream
 
@@ -25,11 +27,11 @@ class PGD(PerturbedDescent):
         iter_p: int,
         *,
         noise: str = "gaussian",
-        seed: Seed = None,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(params, lr, amp, iter_p, 1, noise, seed)
+        super().__init__(params, lr, amp, iter_p, 1, noise, **options)
 
-    def _decide(self, candidates: Candidates, score: Closure) -> tuple[list[int], list[bool]]:
+    def _decide(self, candidates: Candidates, score: Closure) -> Decision:
         return [0] * len(self._seeds), [True] * len(self._seeds)
 
 
@@ -37,15 +39,21 @@ class _SelectiveDescent(PerturbedDescent):
     """Scores `n_p` uniform candidates, picks one, and keeps it unless it raises the loss."""
 
     def __init__(
-        self, params: ParamsT, lr: float, amp: float, iter_p: int, n_p: int, *, seed: Seed = None
+        self,
+        params: ParamsT,
+        lr: float,
+        amp: float,
+        iter_p: int,
+        n_p: int,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(params, lr, amp, iter_p, n_p, "uniform", seed)
+        super().__init__(params, lr, amp, iter_p, n_p, "uniform", **options)
 
     def _pick(self, losses: Tensor) -> Tensor:
         """Map the candidates' losses, [n_p, cells], to the index that each cell picks."""
         raise NotImplementedError
 
-    def _decide(self, candidates: Candidates, score: Closure) -> tuple[list[int], list[bool]]:
+    def _decide(self, candidates: Candidates, score: Closure) -> Decision:
         current, losses = self._score_all(candidates, score)
         losses = losses.where(losses.isfinite(), torch.inf)
         choices = self._pick(losses)
@@ -64,13 +72,8 @@ class SPGD(_SelectiveDescent):
 
     >>> x = torch.zeros(1, requires_grad=True)
     >>> optimizer = SPGD([x], lr=0.1, amp=0.5, iter_p=5, n_p=10, seed=0)
-    >>> def closure():
-    ...     optimizer.zero_grad()
-    ...     loss = (x**2 - 1).square().sum()
-    ...     loss.backward()
-    ...     return loss
     >>> for _ in range(50):
-    ...     loss = optimizer.step(closure)
+    ...     loss = optimizer.step(lambda: (x**2 - 1).square().sum())
     >>> round(abs(x.item()), 4)
     1.0
     """

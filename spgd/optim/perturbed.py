@@ -1,22 +1,36 @@
 """The mechanism that PGD, RPGD and SPGD share: when to perturb, what is drawn, what is kept."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
+from weakref import WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, ParamsT
-from torch.optim.sgd import sgd
 
 from spgd.optim.candidates import NOISES, Candidates, RedrawnCandidates, StackedCandidates
+from spgd.optim.gradients import descend, differentiate, gradient_norm
+from spgd.optim.models import Replicas, find_owners
 from spgd.optim.scoring import Closure, traceless
 
-Seed = int | Sequence[int] | None
+Decision = tuple[list[int], list[bool]]
+"""For each cell, the candidate that is chosen and whether it is kept."""
+
+_SHARED_BY_GROUPS = ("iter_p", "n_p", "noise", "seed", "relative", "trigger")
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that all three optimizers take. `PerturbedDescent` explains them."""
+
+    seed: int | Sequence[int] | None
+    base: Callable[..., Optimizer] | None
+    relative: bool
+    trigger: float | None
 
 
 class PerturbedDescent(Optimizer):
-    """Plain gradient descent, with a perturbation phase before every `iter_p`-th step.
+    """Gradient descent, with a perturbation phase before every `iter_p`-th step.
 
     Args:
         params: The weights, or groups of them with their own `lr` and `amp`.
@@ -28,45 +42,73 @@ class PerturbedDescent(Optimizer):
         seed: Seeds the optimizer's own random streams; by default `torch.initial_seed()`.
             A sequence declares that axis 0 of every weight, and of the loss, runs over that
             many independent models (cells). Each then draws and decides for itself.
+        base: Takes the gradient steps in place of plain descent. Called as `base(groups, lr=lr)`.
+        relative: Multiply `amp` by the root mean square of each tensor.
+        trigger: Hold a phase that is due until the last gradient's norm is at most this.
     """
 
     def __init__(
-        self, params: ParamsT, lr: float, amp: float, iter_p: int, n_p: int, noise: str, seed: Seed
+        self,
+        params: ParamsT,
+        lr: float,
+        amp: float,
+        iter_p: int,
+        n_p: int,
+        noise: str,
+        *,
+        seed: int | Sequence[int] | None = None,
+        base: Callable[..., Optimizer] | None = None,
+        relative: bool = False,
+        trigger: float | None = None,
     ) -> None:
         for name, count in (("iter_p", iter_p), ("n_p", n_p)):
             if not isinstance(count, int) or count < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
         if noise not in NOISES:
             raise ValueError(f"noise must be one of {', '.join(NOISES)}, not {noise!r}")
+        if trigger is not None and (isinstance(seed, Sequence) or not trigger >= 0):
+            raise ValueError(f"trigger must be at least 0 and have a single seed, not {trigger!r}")
         seed = torch.initial_seed() if seed is None else seed
         seed = [int(each) for each in seed] if isinstance(seed, Sequence) else int(seed)
-        schedule = {"iter_p": iter_p, "n_p": n_p, "noise": noise, "seed": seed}
-        super().__init__(params, {"lr": lr, "amp": amp, **schedule})
+        shared = zip(_SHARED_BY_GROUPS, (iter_p, n_p, noise, seed, relative, trigger), strict=True)
+        super().__init__(params, {"lr": lr, "amp": amp, **dict(shared)})
+
+        self._run.update(phases=0, forward_evals=0, accepted=[0] * len(self._seeds))
+        self._run.update(since_phase=0, triggered=True, forward_only=False, unused=[])
+        self._base = base and base(self.param_groups, lr=lr)
+        if self._base:
+            self.defaults = self._base.defaults | self.defaults
+        self._owners: WeakSet[nn.Module] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_base": self._base, "_owners": None}
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self.defaults | param_group
         for name in ("lr", "amp"):
             if not 0 <= group[name] < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, not {group[name]!r}")
-        for name in ("iter_p", "n_p", "noise", "seed"):
+        for name in _SHARED_BY_GROUPS:
             if group[name] != self.defaults[name]:
                 raise ValueError(f"{name} holds for the whole optimizer; a group cannot set it")
         super().add_param_group(param_group)
+        self._owners = None
 
     @property
     def phases(self) -> int:
         """How many phases have run."""
-        return self._counters["phases"]
+        return self._run["phases"]
 
     @property
-    def accepted(self) -> list[int]:
-        """How many phases moved the point, for each cell."""
-        return self._counters["accepted"]
+    def accepted(self) -> int | list[int]:
+        """How many phases moved the point; with a sequence of seeds, a count for each."""
+        counts = self._run["accepted"]
+        return counts[0] if isinstance(self._run["seed"], int) else counts
 
     @property
     def forward_evals(self) -> int:
         """How many times the loss was evaluated to score a point."""
-        return self._counters["forward_evals"]
+        return self._run["forward_evals"]
 
     def step(  # type: ignore[override]
         self, closure: Closure | None = None, score: Closure | None = None
@@ -74,41 +116,63 @@ class PerturbedDescent(Optimizer):
         """Run a phase if one is due, then take a gradient step from the point it left.
 
         Args:
-            closure: Clears the gradients, computes the loss, calls `backward`, returns the loss.
-            score: Computes and returns the same loss, and nothing more. With it, scoring the
-                candidates costs no backward passes.
+            closure: Returns the loss on this step's batch. It may clear the gradients and call
+                `backward`, as is usual in PyTorch, or leave both to the optimizer.
+            score: Returns the same loss and does nothing more. It spares a closure of the usual
+                kind the backward passes on the candidates.
         """
         if closure is None:
             raise TypeError(
-                f"{type(self).__name__}.step needs a closure that computes the loss and "
-                "calls backward, because a phase moves the weights before the gradient is taken"
+                f"{type(self).__name__}.step needs a closure that returns the loss, because a "
+                "phase moves the weights before the gradient is taken. GradScaler passes none: "
+                "use bfloat16 autocast, which needs no scaler"
             )
-        steps = self._counters["steps"]
-        if steps > 0 and steps % self._schedule["iter_p"] == 0:
-            self._phase(score or torch.enable_grad()(closure))
-        with torch.enable_grad():
-            loss = closure()
-        self._descend()
-        self._counters["steps"] = steps + 1
+        run, params = self._run, self._params()
+        if run["forward_only"]:
+            self.zero_grad()
+        if run["since_phase"] >= run["iter_p"] and run["triggered"]:
+            self._phase(score or (closure if run["forward_only"] else torch.enable_grad()(closure)))
+        loss, run["forward_only"] = differentiate(closure, params)
+        run["unused"] = [index for index, param in enumerate(params) if param.grad is None]
+        run["since_phase"] += 1
+        if run["trigger"] is not None and run["since_phase"] >= run["iter_p"]:
+            run["triggered"] = gradient_norm(params) <= run["trigger"]
+        if self._base:
+            # Loading a checkpoint replaces both, and the base must work on the ones that are saved.
+            self._base.param_groups, self._base.state = self.param_groups, self.state
+            self._base.step()
+        else:
+            descend(self.param_groups)
         return loss
 
-    def _decide(self, candidates: Candidates, score: Closure) -> tuple[list[int], list[bool]]:
-        """Say for each cell which candidate is chosen, and whether it is kept."""
+    def _decide(self, candidates: Candidates, score: Closure) -> Decision:
         raise NotImplementedError
 
     def _score_all(self, candidates: Candidates, closure: Closure) -> tuple[Tensor, Tensor]:
         """Return the loss here, [cells], and at the candidates, [n_p, cells], on the CPU."""
-        with traceless(closure, list(candidates.amps)) as score:
+        params, owners = self._params(), list(self._owners or ())
+        with traceless(closure, params, owners) as score:
             scores = [score()]
-            for index in range(self._schedule["n_p"]):
+            for index in range(self._run["n_p"]):
                 candidates.visit(index)
                 scores.append(score())
-        self._counters["forward_evals"] += len(scores)
-        losses = torch.stack(scores).reshape(len(scores), len(self._seeds)).cpu()
-        return losses[0], losses[1:]
+        if scores[0].numel() != len(self._seeds):
+            raise ValueError(
+                f"the closure must return one loss for each seed, not {scores[0].shape}"
+            )
+        self._run["forward_evals"] += len(scores)
+        losses = torch.stack(scores).view(len(scores), -1).to(params[0].device)
+        losses = Replicas(owners).total(losses.to(torch.promote_types(losses.dtype, torch.float32)))
+        here, there = losses.cpu().split([1, len(losses) - 1])  # The phase's only wait for a GPU.
+        return here[0], there
 
     @torch.no_grad()
     def _phase(self, score: Closure) -> None:
+        run = self._run
+        if self._owners is None:
+            owners = find_owners(self._params())
+            run["seed"] = Replicas(owners).first_ranks(run["seed"])
+            self._owners = WeakSet(owners)
         candidates = self._draw()
         try:
             choices, kept = self._decide(candidates, score)
@@ -116,57 +180,34 @@ class PerturbedDescent(Optimizer):
         except BaseException:
             candidates.restore()
             raise
-        self._counters["phases"] += 1
-        self._counters["accepted"] = [sum(pair) for pair in zip(self.accepted, kept, strict=True)]
+        finally:
+            torch.clear_autocast_cache()
+        run["accepted"] = [sum(pair) for pair in zip(run["accepted"], kept, strict=True)]
+        run.update(phases=run["phases"] + 1, since_phase=0)
 
     def _draw(self) -> Candidates:
+        run, unused = self._run, set(self._run["unused"])
+        everything = ((p, group["amp"]) for group in self.param_groups for p in group["params"])
+        # The loss cannot object to moving a weight that it does not use, so that would only drift.
         amps = {
-            param: group["amp"]
-            for group in self.param_groups
-            for param in group["params"]
-            if param.requires_grad
+            param: amp
+            for index, (param, amp) in enumerate(everything)
+            if param.requires_grad and index not in unused
         }
-        noise, seed = NOISES[self._schedule["noise"]], self._schedule["seed"]
-        if isinstance(seed, int):
-            return RedrawnCandidates(amps, noise, seed, self.phases)
-        return StackedCandidates(amps, noise, seed, self.phases, self._schedule["n_p"])
+        how = (amps, run["relative"], NOISES[run["noise"]])
+        if isinstance(run["seed"], int):
+            return RedrawnCandidates(*how, run["seed"], self.phases)
+        return StackedCandidates(*how, run["seed"], self.phases, run["n_p"])
 
-    @torch.no_grad()
-    def _descend(self) -> None:
-        moved = False
-        for group in self.param_groups:
-            params = [param for param in group["params"] if param.grad is not None]
-            grads = [param.grad for param in params]
-            sgd(
-                params,
-                grads,
-                [None] * len(params),
-                has_sparse_grad=any(grad.is_sparse for grad in grads),
-                lr=group["lr"],
-                weight_decay=0,
-                momentum=0,
-                dampening=0,
-                nesterov=False,
-                maximize=False,
-            )
-            moved |= bool(params)
-        if not moved:
-            raise RuntimeError("the closure left no gradients: it must call loss.backward()")
-
-    # Settings and counters live where torch.optim.LBFGS keeps its own, so state_dict saves them.
+    def _params(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
 
     @property
-    def _schedule(self) -> dict[str, Any]:
+    def _run(self) -> dict[str, Any]:
+        """The shared settings and the counters. In the first group, `state_dict` saves them."""
         return self.param_groups[0]
 
     @property
     def _seeds(self) -> list[int]:
-        seed = self._schedule["seed"]
+        seed = self._run["seed"]
         return [seed] if isinstance(seed, int) else seed
-
-    @property
-    def _counters(self) -> dict[str, Any]:
-        counters = self.state[self._schedule["params"][0]]
-        if not counters:
-            counters.update(steps=0, phases=0, forward_evals=0, accepted=[0] * len(self._seeds))
-        return counters

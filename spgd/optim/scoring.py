@@ -1,65 +1,125 @@
 """Evaluating a closure without side effects."""
 
+import math
+import random
+import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import _global_forward_pre_hooks
 
 Closure = Callable[[], Tensor]
 
 
 @contextmanager
-def traceless(closure: Closure, params: Sequence[Tensor]) -> Iterator[Closure]:
+def traceless(
+    closure: Closure, params: Sequence[Tensor], owners: Sequence[nn.Module]
+) -> Iterator[Closure]:
     """Wrap `closure` so that calling it leaves buffers, gradients and random state as they were.
 
     Every call therefore sees the same dropout masks and batch-norm statistics.
     """
-    buffers = _BufferSnapshot()
-    cpu_state = torch.get_rng_state()
-    gpus = {param.device for param in params if param.is_cuda}
-    gpu_states = {gpu: torch.cuda.get_rng_state(gpu) for gpu in gpus}
-    gradients = [param.grad for param in params]
+    snapshot = _Snapshot(params)
 
     def score() -> Tensor:
+        # Autocast would go on using its low-precision copies of the weights from before they moved.
+        torch.clear_autocast_cache()
         try:
-            return torch.as_tensor(closure()).detach()
+            loss = closure()
+            return torch.as_tensor(math.nan if loss is None else loss).detach()
         finally:
-            buffers.restore()
-            torch.set_rng_state(cpu_state)
-            for gpu, state in gpu_states.items():
-                torch.cuda.set_rng_state(state, gpu)
+            snapshot.rewind()
 
-    # An optimizer is not told which modules the closure runs, so watch them being called.
-    with register_module_forward_pre_hook(buffers.remember):
-        try:
-            for param in params:
-                param.grad = None
+    try:
+        for owner in owners:
+            snapshot.add(owner)
+        # For modules that hold none of the weights, such as a frozen backbone.
+        with _on_module_call(snapshot.add):
             yield score
-        finally:
-            for param, gradient in zip(params, gradients, strict=True):
-                param.grad = gradient
+    finally:
+        snapshot.return_gradients()
 
 
-class _BufferSnapshot:
-    """The buffers of each module as they were before its first call."""
+@contextmanager
+def _on_module_call(notify: Callable[[nn.Module], None]) -> Iterator[None]:
+    thread = threading.get_ident()
 
-    def __init__(self) -> None:
-        self.seen: set[int] = set()
-        self.saved: list[tuple[nn.Module, str, Tensor, Tensor]] = []
+    def hook(module: nn.Module, _inputs: object) -> None:
+        if not torch.compiler.is_compiling() and threading.get_ident() == thread:
+            notify(module)
 
-    def remember(self, root: nn.Module, _inputs: object) -> None:
-        if id(root) in self.seen:
+    # Registering would give the hook a new key each time, and make a compiled model recompile.
+    _global_forward_pre_hooks[thread] = hook
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are")
+            yield
+    finally:
+        del _global_forward_pre_hooks[thread]
+
+
+class _Snapshot:
+    """The random state, and the buffers and gradients of each module from before its first call."""
+
+    def __init__(self, params: Sequence[Tensor]) -> None:
+        self.rewinds = _random_states({param.device for param in params})
+        self.modules: set[int] = set()
+        self.gradients: dict[Tensor, Tensor | None] = {}
+        self._set_gradients_aside(params)
+
+    def add(self, root: nn.Module) -> None:
+        if id(root) in self.modules:
             return
+        self._set_gradients_aside(list(root.parameters()))
         for module in root.modules():
-            if id(module) not in self.seen:
-                self.seen.add(id(module))
+            if id(module) not in self.modules:
+                self.modules.add(id(module))
                 for name, buffer in module.named_buffers(recurse=False):
-                    self.saved.append((module, name, buffer, buffer.clone()))
+                    value = buffer.detach().clone() if _is_writable(buffer) else None
+                    self.rewinds.append(partial(_restore_buffer, module, name, buffer, value))
 
-    def restore(self) -> None:
-        for module, name, buffer, value in self.saved:
-            buffer.data.copy_(value)
-            if getattr(module, name) is not buffer:
-                setattr(module, name, buffer)
+    def rewind(self) -> None:
+        for rewind in self.rewinds:
+            rewind()
+
+    def return_gradients(self) -> None:
+        for param, gradient in self.gradients.items():
+            param.grad = gradient
+
+    def _set_gradients_aside(self, params: Sequence[Tensor]) -> None:
+        for param in params:
+            if param not in self.gradients:
+                self.gradients[param], param.grad = param.grad, None
+
+
+def _random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
+    """A function for each global generator that puts it back to where it is now."""
+    rewinds: list[Callable[[], object]] = [
+        partial(torch.set_rng_state, torch.get_rng_state()),
+        partial(random.setstate, random.getstate()),
+    ]
+    if numpy := sys.modules.get("numpy.random"):
+        rewinds.append(partial(numpy.set_state, numpy.get_state()))
+    for device in devices - {torch.device("cpu")}:
+        backend = torch.get_device_module(device)
+        rewinds.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
+    return rewinds
+
+
+def _is_writable(buffer: Tensor) -> bool:
+    """Sparse, expanded and inference tensors serve as constants, and cannot be copied into."""
+    if buffer.layout != torch.strided or buffer.is_inference():
+        return False
+    return all(step or size <= 1 for size, step in zip(buffer.shape, buffer.stride(), strict=True))
+
+
+def _restore_buffer(module: nn.Module, name: str, buffer: Tensor, value: Tensor | None) -> None:
+    if value is not None:
+        buffer.detach().copy_(value)
+    if getattr(module, name) is not buffer:
+        setattr(module, name, buffer)

@@ -1,0 +1,49 @@
+"""Finding the model behind an optimizer's weights, which PyTorch does not tell it about."""
+
+import gc
+from collections.abc import Sequence
+
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+def find_owners(params: Sequence[Tensor]) -> list[nn.Module]:
+    """Every live module that holds one of `params`, at any depth.
+
+    Asking the garbage collector spares users an argument that would be silently wrong to forget.
+    Unlike a forward hook, it also finds modules that run compiled or through another method.
+    """
+    wanted = {id(param) for param in params if isinstance(param, nn.Parameter)}
+    if not wanted:
+        return []
+    # type(), because isinstance would wake lazy proxies. A failed __init__ leaves no _modules.
+    modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module)]
+    return [
+        module
+        for module in modules
+        if "_modules" in vars(module) and not wanted.isdisjoint(map(id, module.parameters()))
+    ]
+
+
+class Replicas:
+    """The processes that train copies of the same weights, and so must take the same decisions."""
+
+    def __init__(self, owners: Sequence[nn.Module]) -> None:
+        kinds = {kind for owner in owners for kind in type(owner).__mro__}
+        if any(kind.__module__.startswith("torch.distributed.fsdp") for kind in kinds):
+            raise NotImplementedError("phases cannot move weights that FSDP shards; use DDP")
+        wrappers = (owner for owner in owners if isinstance(owner, DistributedDataParallel))
+        self.group = next((wrapper.process_group for wrapper in wrappers), None)
+
+    def first_ranks(self, seed: int | list[int]) -> int | list[int]:
+        """The seed of rank 0, since ranks are often seeded differently on purpose."""
+        shared = [seed]
+        if self.group is not None:
+            distributed.broadcast_object_list(shared, group=self.group, group_src=0)
+        return shared[0]
+
+    def total(self, losses: Tensor) -> Tensor:
+        """Each loss summed over the ranks' batches."""
+        if self.group is not None:
+            distributed.all_reduce(losses, group=self.group)
+        return losses

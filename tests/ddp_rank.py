@@ -1,0 +1,25 @@
+"""One of two ranks, each with half of the data and a seed of its own."""
+
+import os
+import sys
+from itertools import product
+
+import torch
+from optimizer_support import MAKERS, X, descend, regression
+from plain_loop import mlp
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+
+rank, folder = int(sys.argv[1]), sys.argv[2]
+os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+torch.set_num_threads(1)
+distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+outcomes = {}
+for name, kind_of_closure in product(MAKERS, ["usual", "forward only"]):
+    model = mlp([3, 8, 1], seed=rank)
+    optimizer = MAKERS[name](model.parameters(), lr=0.05, amp=0.1, iter_p=2)
+    replica = DistributedDataParallel(model)
+    descend(optimizer, regression(replica, X.chunk(2)[rank]), 30, kind_of_closure)
+    outcomes[name, kind_of_closure] = (model.state_dict(), optimizer.accepted)
+torch.save(outcomes, f"{folder}/{rank}.pt")
+distributed.destroy_process_group()
