@@ -7,6 +7,8 @@ stages:
     deps:
       - stages/plan.py
       - spgd/planning
+      - spgd/optim
+      - spgd/training/devices.py
       - spgd/testbeds
       - spgd/datasets/catalog.py
     outs:
@@ -45,6 +47,8 @@ stages:
     cmd: python -m stages.prepare
     deps:
       - stages/prepare.py
+      - spgd/planning
+      - spgd/storage.py
       - spgd/datasets
       - spgd/testbeds
       - data/plan/prepare.json
@@ -182,6 +186,7 @@ stages:
     deps:
       - stages/track.py
       - spgd/tracking
+      - spgd/analysis
       - data/plan/study.json
       - data/runs
       - metrics/cells.csv
@@ -197,6 +202,8 @@ stages:
     desc: Print the main results and where the report is.
     cmd: python -m stages.show
     deps:
+      - stages/show.py
+      - spgd/reporting/terminal.py
       - metrics/summary.json
       - report
       - mlruns/receipt.json

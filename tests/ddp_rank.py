@@ -2,10 +2,11 @@
 
 import os
 import sys
+from functools import partial
 from itertools import product
 
 import torch
-from optimizer_support import MAKERS, X, descend, regression
+from optimizer_support import MAKERS, X, busy_model, descend, regression
 from plain_loop import mlp
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
@@ -21,5 +22,26 @@ for name, kind_of_closure in product(MAKERS, ["usual", "forward only"]):
     replica = DistributedDataParallel(model)
     descend(optimizer, regression(replica, X.chunk(2)[rank]), 30, kind_of_closure)
     outcomes[name, kind_of_closure] = (model.state_dict(), optimizer.accepted)
+
+
+def accumulate(make_optimizer):
+    torch.manual_seed(0)
+    replica = DistributedDataParallel(busy_model(), gradient_as_bucket_view=True)
+    optimizer, (first, last) = make_optimizer(replica.parameters()), X.chunk(2)[rank].chunk(2)
+
+    def closure():
+        loss = regression(replica, last)()
+        loss.backward()
+        return loss
+
+    for _ in range(6):
+        optimizer.zero_grad()
+        regression(replica, first)().backward()
+        optimizer.step(closure)
+    return replica.state_dict()
+
+
+outcomes["rejected"] = accumulate(partial(MAKERS["spgd"], lr=0.05, amp=100, iter_p=2))
+outcomes["sgd"] = accumulate(partial(torch.optim.SGD, lr=0.05))
 torch.save(outcomes, f"{folder}/{rank}.pt")
 distributed.destroy_process_group()

@@ -11,8 +11,11 @@ from torch.optim.sgd import sgd
 from spgd.optim.scoring import Closure
 
 
-def differentiate(closure: Closure, params: Sequence[Tensor]) -> tuple[Tensor, bool]:
-    """Call `closure`, and `backward` if it did not. Return the loss, and whether that was so."""
+def differentiate(closure: Closure, params: Sequence[Tensor], first: bool) -> tuple[Tensor, bool]:
+    """Call `closure`, and `backward` if it did not. Return the loss, and whether that was so.
+
+    The `first` call is checked more closely. Later, a loss of None is a batch that was skipped.
+    """
     # Weak references, so that clearing a gradient still frees it.
     before = [
         None if (grad := param.grad) is None else (weakref.ref(grad), grad._version)
@@ -20,7 +23,10 @@ def differentiate(closure: Closure, params: Sequence[Tensor]) -> tuple[Tensor, b
     ]
     with torch.enable_grad():
         loss = closure()
-        if loss is None or any(map(_has_new_gradient, params, before)):
+        if first and loss is None and any(param.grad is not None for param in params):
+            raise RuntimeError("the closure must compute and return the loss, but it returned None")
+        pairs = zip(params, before, strict=True)
+        if loss is None or any(_has_new_gradient(*pair, first) for pair in pairs):
             return loss, False
         if not (isinstance(loss, Tensor) and loss.requires_grad):
             raise RuntimeError(
@@ -33,11 +39,15 @@ def differentiate(closure: Closure, params: Sequence[Tensor]) -> tuple[Tensor, b
     return loss, True
 
 
-def _has_new_gradient(param: Tensor, before: tuple[weakref.ref[Tensor], int] | None) -> bool:
+def _has_new_gradient(
+    param: Tensor, before: tuple[weakref.ref[Tensor], int] | None, first: bool
+) -> bool:
     grad = param.grad
-    return grad is not None and (
-        not before or before[0]() is not grad or before[1] != grad._version
-    )
+    if grad is None or not before or before[0]() is not grad:
+        return grad is not None
+    # Zeroing in place counts as a change too. Once a closure is known to be forward-only, it
+    # gets no gradient to zero, so only the first call has to look at the values.
+    return before[1] != grad._version and (not first or bool(grad.any()))
 
 
 def gradient_norm(params: Sequence[Tensor]) -> float:

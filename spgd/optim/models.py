@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -42,8 +43,9 @@ class Replicas:
             distributed.broadcast_object_list(shared, group=self.group, group_src=0)
         return shared[0]
 
-    def total(self, losses: Tensor) -> Tensor:
+    def total(self, losses: Tensor, device: torch.device) -> Tensor:
         """Each loss summed over the ranks' batches."""
         if self.group is not None:
+            losses = losses.to(device, torch.promote_types(losses.dtype, torch.float32))
             distributed.all_reduce(losses, group=self.group)
         return losses

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, TypedDict
 from weakref import WeakSet
 
@@ -18,6 +19,7 @@ Decision = tuple[list[int], list[bool]]
 """For each cell, the candidate that is chosen and whether it is kept."""
 
 _SHARED_BY_GROUPS = ("iter_p", "n_p", "noise", "seed", "relative", "trigger")
+_NEED_A_BASE = ("momentum", "weight_decay", "betas", "eps", "maximize")
 
 
 class Options(TypedDict, total=False):
@@ -62,7 +64,7 @@ class PerturbedDescent(Optimizer):
         trigger: float | None = None,
     ) -> None:
         for name, count in (("iter_p", iter_p), ("n_p", n_p)):
-            if not isinstance(count, int) or count < 1:
+            if not isinstance(count, Integral) or count < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
         if noise not in NOISES:
             raise ValueError(f"noise must be one of {', '.join(NOISES)}, not {noise!r}")
@@ -70,7 +72,9 @@ class PerturbedDescent(Optimizer):
             raise ValueError(f"trigger must be at least 0 and have a single seed, not {trigger!r}")
         seed = torch.initial_seed() if seed is None else seed
         seed = [int(each) for each in seed] if isinstance(seed, Sequence) else int(seed)
-        shared = zip(_SHARED_BY_GROUPS, (iter_p, n_p, noise, seed, relative, trigger), strict=True)
+        settings = (int(iter_p), int(n_p), noise, seed, relative, trigger)
+        self._has_base = base is not None
+        shared = zip(_SHARED_BY_GROUPS, settings, strict=True)
         super().__init__(params, {"lr": lr, "amp": amp, **dict(shared)})
 
         self._run.update(phases=0, forward_evals=0, accepted=[0] * len(self._seeds))
@@ -78,10 +82,15 @@ class PerturbedDescent(Optimizer):
         self._base = base and base(self.param_groups, lr=lr)
         if self._base:
             self.defaults = self._base.defaults | self.defaults
+        self._check_groups(self.param_groups)
         self._owners: WeakSet[nn.Module] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_base": self._base, "_owners": None}
+        return super().__getstate__() | {
+            "_base": self._base,
+            "_has_base": self._has_base,
+            "_owners": None,
+        }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self.defaults | param_group
@@ -91,8 +100,25 @@ class PerturbedDescent(Optimizer):
         for name in _SHARED_BY_GROUPS:
             if group[name] != self.defaults[name]:
                 raise ValueError(f"{name} holds for the whole optimizer; a group cannot set it")
+        self._check_groups([group])
         super().add_param_group(param_group)
         self._owners = None
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if "phases" not in state_dict["param_groups"][0]:
+            raise ValueError("this checkpoint is not from SPGD, RPGD or PGD")
+        self._check_groups(state_dict["param_groups"])
+        super().load_state_dict(state_dict)
+
+    def _check_groups(self, groups: Sequence[dict[str, Any]]) -> None:
+        """Refuse settings that would otherwise be ignored without a word."""
+        for name in (name for group in groups for name in _NEED_A_BASE if group.get(name)):
+            if name == "maximize":
+                raise ValueError(
+                    "maximize cannot be used, because phases minimise: negate the loss"
+                )
+            if not self._has_base:
+                raise ValueError(f"{name} needs an optimizer that applies it: pass one as `base`")
 
     @property
     def phases(self) -> int:
@@ -128,11 +154,12 @@ class PerturbedDescent(Optimizer):
                 "use bfloat16 autocast, which needs no scaler"
             )
         run, params = self._run, self._params()
+        first = run["phases"] == run["since_phase"] == 0
         if run["forward_only"]:
             self.zero_grad()
         if run["since_phase"] >= run["iter_p"] and run["triggered"]:
             self._phase(score or (closure if run["forward_only"] else torch.enable_grad()(closure)))
-        loss, run["forward_only"] = differentiate(closure, params)
+        loss, run["forward_only"] = differentiate(closure, params, first)
         run["unused"] = [index for index, param in enumerate(params) if param.grad is None]
         run["since_phase"] += 1
         if run["trigger"] is not None and run["since_phase"] >= run["iter_p"]:
@@ -161,8 +188,7 @@ class PerturbedDescent(Optimizer):
                 f"the closure must return one loss for each seed, not {scores[0].shape}"
             )
         self._run["forward_evals"] += len(scores)
-        losses = torch.stack(scores).view(len(scores), -1).to(params[0].device)
-        losses = Replicas(owners).total(losses.to(torch.promote_types(losses.dtype, torch.float32)))
+        losses = Replicas(owners).total(torch.stack(scores).view(len(scores), -1), params[0].device)
         here, there = losses.cpu().split([1, len(losses) - 1])  # The phase's only wait for a GPU.
         return here[0], there
 

@@ -31,13 +31,18 @@ def traceless(
         torch.clear_autocast_cache()
         try:
             loss = closure()
-            return torch.as_tensor(math.nan if loss is None else loss).detach()
+            if isinstance(loss, Tensor):
+                return loss.detach().clone()  # The closure may reuse its tensor.
+            return torch.tensor(math.nan if loss is None else loss, dtype=torch.float64)
         finally:
             snapshot.rewind()
 
     try:
         for owner in owners:
             snapshot.add(owner)
+        # Such gradients live in DDP's buckets, which the next backward pass overwrites.
+        if any(vars(owner).get("gradient_as_bucket_view") for owner in owners):
+            snapshot.copy_gradients()
         # For modules that hold none of the weights, such as a frozen backbone.
         with _on_module_call(snapshot.add):
             yield score
@@ -79,13 +84,15 @@ class _Snapshot:
         for module in root.modules():
             if id(module) not in self.modules:
                 self.modules.add(id(module))
-                for name, buffer in module.named_buffers(recurse=False):
-                    value = buffer.detach().clone() if _is_writable(buffer) else None
-                    self.rewinds.append(partial(_restore_buffer, module, name, buffer, value))
+                self.rewinds.append(_module_state(module))
 
     def rewind(self) -> None:
         for rewind in self.rewinds:
             rewind()
+
+    def copy_gradients(self) -> None:
+        for param, gradient in self.gradients.items():
+            self.gradients[param] = None if gradient is None else gradient.clone()
 
     def return_gradients(self) -> None:
         for param, gradient in self.gradients.items():
@@ -111,15 +118,27 @@ def _random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
     return rewinds
 
 
+def _module_state(module: nn.Module) -> Callable[[], None]:
+    """A function that puts a module's buffers back, and the attributes that may describe them."""
+    tables = [(table, dict(table)) for table in (vars(module), module._buffers)]
+    writable = filter(_is_writable, module.buffers(recurse=False))
+    values = [(buffer.data, buffer, buffer.detach().clone()) for buffer in writable]
+
+    def rewind() -> None:
+        for table, saved in tables:
+            for name in table.keys() - saved.keys():
+                del table[name]
+            table.update(saved)
+        for original, buffer, value in values:
+            if buffer.shape != value.shape:
+                buffer.data = original
+            original.copy_(value)
+
+    return rewind
+
+
 def _is_writable(buffer: Tensor) -> bool:
     """Sparse, expanded and inference tensors serve as constants, and cannot be copied into."""
     if buffer.layout != torch.strided or buffer.is_inference():
         return False
     return all(step or size <= 1 for size, step in zip(buffer.shape, buffer.stride(), strict=True))
-
-
-def _restore_buffer(module: nn.Module, name: str, buffer: Tensor, value: Tensor | None) -> None:
-    if value is not None:
-        buffer.detach().copy_(value)
-    if getattr(module, name) is not buffer:
-        setattr(module, name, buffer)

@@ -45,14 +45,13 @@ def make_plan(params: Params) -> dict[str, Any]:
     return files
 
 
+def _needs_gpu(params: Params, testbed: Testbed) -> bool:
+    return params.device == "auto" and params.profile == "paper" and not testbed.problem.stacked
+
+
 def _check_device(params: Params) -> None:
     on_cpu = resolve_device(params.device).type == "cpu"
-    if (
-        on_cpu
-        and params.device == "auto"
-        and params.profile == "paper"
-        and "images" in params.blocks
-    ):
+    if on_cpu and any(_needs_gpu(params, testbed) for testbed in params.blocks.values()):
         raise UserError(
             "device: auto found no GPU, and the paper profile's ResNet-18 takes days on a CPU; "
             "allowed: -S 'images.seeds=[]' to leave it out, or -S device=cpu to train it anyway"
@@ -83,7 +82,8 @@ def _job(params: Params, testbed: Testbed, optimizer: str, seeds: list[int]) -> 
     return {
         "problem": _import_path(testbed.problem),
         "optimizer": OPTIMIZERS[optimizer].import_path,
-        "device": params.device,
+        # A plan can come back from the run cache on a machine that has no GPU.
+        "device": "cuda" if _needs_gpu(params, testbed) else params.device,
         "seeds": seeds,
         "tasks": [
             {

@@ -82,16 +82,18 @@ def _records(
     for cell, seed in enumerate(run.traces["seed"].tolist()):
         identity = (testbed.name, task.name, run.optimizer, seed)
         params, row = dict(zip(KEY, identity, strict=True)) | shared, rows[identity]
-        points = [(name, 0, y) for name, y in row.items() if not isinstance(y, str)]
+        numbers = {name: float(y) for name, y in row.items() if not isinstance(y, str)}
+        points = [(name, 0, y) for name, y in numbers.items() if math.isfinite(y)]
+        outcome = {name: y for name, _, y in points if name != "train_seconds"}
         for name, thinned in curves.items():
             along = zip(thinned.steps.tolist(), thinned.values[cell].tolist(), strict=True)
-            points += [(f"curve/{name}", step, y) for step, y in along]
+            points += [(f"curve/{name}", step, y) for step, y in along if math.isfinite(y)]
         yield Record(
             # Training a cell again with the same settings and outcome does not make it new.
-            key=_key(params, run.traces["loss"][cell].tobytes()),
+            key=_key([params, outcome], run.traces["loss"][cell].tobytes()),
             name=f"{task.name} {run.optimizer} seed {seed}",
             params=params,
-            points=[point for point in points if math.isfinite(point[2])],
+            points=points,
             tags=tags
             | run.provenance
             | {"status": row["status"], "mlflow.runColor": COLOURS[run.optimizer]},

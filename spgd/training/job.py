@@ -46,6 +46,8 @@ def run_job(
     device = resolve_device(job["device"])
     problem: type[Problem] = resolve_name(job["problem"])
     stacks = [stack for task in job["tasks"] for stack in _stacks(problem, job, task, prepared)]
+    # By default, convolutions on a GPU drop to TF32 and differ from run to run.
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
     threads = torch.get_num_threads()
     if problem.stacked and device.type == "cpu":
         # Small models gain nothing from threads, so each core trains a stack of its own.

@@ -108,3 +108,30 @@ def test_ddp_ranks_decide_together_as_one_process_would_on_all_the_data(
     descend(optimizer, regression(model), 30)
     assert optimizer.accepted > 0
     torch.testing.assert_close(first, (model.state_dict(), optimizer.accepted))
+
+
+def test_under_ddp_rejected_phases_leave_buffers_and_bucketed_gradients_as_under_sgd(ranks):
+    for rank in ranks:
+        assert_identical(rank["rejected"], rank["sgd"])
+
+
+@scoring
+def test_accelerates_accumulation_sees_every_batch(make):
+    def run(make_optimizer):
+        accelerator, model = Accelerator(cpu=True, gradient_accumulation_steps=2), busy_model()
+        model, optimizer = accelerator.prepare(model, make_optimizer(model.parameters()))
+
+        def closure():
+            loss = regression(model, batch)()
+            accelerator.backward(loss)
+            return loss
+
+        for batch in BATCHES:  # noqa: B007
+            with accelerator.accumulate(model):
+                optimizer.step(closure) if accelerator.sync_gradients else closure()
+                optimizer.zero_grad()
+        return model.state_dict()
+
+    ours = run(lambda params: make(params, **HYPER | {"amp": 100}))
+    assert ours["1.num_batches_tracked"] == len(BATCHES)
+    assert_identical(ours, run(lambda params: torch.optim.SGD(params, lr=0.05)))

@@ -158,6 +158,8 @@ def test_a_missing_closure_or_backward_is_an_error(make):
         optimizer.step()
     with pytest.raises(RuntimeError, match=r"must call loss\.backward"):
         optimizer.step(lambda: x.sum().detach())
+    with pytest.raises(RuntimeError, match="returned None"):
+        optimizer.step(lambda: x.sum().backward())
 
 
 def test_the_docstring_example_runs():

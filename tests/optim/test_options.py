@@ -74,3 +74,16 @@ def test_a_trigger_holds_phases_until_the_gradient_is_small(make):
         descend(optimizer, lambda: x.square().sum(), 1)
         phases.append(optimizer.phases)
     assert phases == [0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 2]
+
+
+@every
+def test_settings_that_would_be_ignored_are_refused(make):
+    x, hyper = torch.ones(1, requires_grad=True), {"lr": 1, "amp": 1, "iter_p": 1}
+    with pytest.raises(ValueError, match="weight_decay needs"):
+        make([{"params": [x], "weight_decay": 0.1}], **hyper)
+    with pytest.raises(ValueError, match="phases minimise"):
+        make([x], base=partial(torch.optim.SGD, maximize=True), **hyper)
+    with pytest.raises(ValueError, match="betas needs"):
+        make([x], **hyper).load_state_dict(make([x], base=torch.optim.Adam, **hyper).state_dict())
+    with pytest.raises(ValueError, match="not from SPGD"):
+        make([x], **hyper).load_state_dict(torch.optim.SGD([x]).state_dict())

@@ -31,10 +31,17 @@ class Awkward(nn.Module):
         self.net = busy_model()
         self.register_buffer("in_place", torch.zeros(1))
         self.register_buffer("replaced", torch.zeros(1))
+        self.register_buffer("late", None)
+        self.register_buffer("growing", torch.zeros(0))
+        self.calls = 0
         self.register_buffer("expanded", torch.ones(1).expand(3), persistent=False)
         self.register_buffer("sparse", torch.eye(3).to_sparse(), persistent=False)
 
     def loss(self):
+        self.calls += 1
+        self.growing.resize_(self.calls).fill_(self.calls)
+        if self.calls > 2:
+            self.late = torch.ones(1) + (0 if self.late is None else self.late)
         self.in_place += random.random()
         self.replaced = self.replaced + np.random.rand()
         return regression(self.net, X * self.expanded)()
@@ -95,6 +102,7 @@ def test_candidates_are_scored_without_a_graph(make, kind_of_closure):
 @pytest.mark.parametrize("calls_backward", [False, True])
 def test_gradients_that_are_zeroed_in_place_are_neither_missed_nor_doubled(make, calls_backward):
     x = torch.ones(1, requires_grad=True)
+    x.grad = torch.tensor([100.0])
     optimizer = make([x], lr=0.25, amp=0, iter_p=2)
 
     def closure():
@@ -170,3 +178,20 @@ def test_on_a_gpu_a_phase_waits_once_and_leaves_no_trace(make):
             torch.cuda.set_sync_debug_mode("default")
     assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+@scoring
+@pytest.mark.parametrize("returns", ["a reused tensor", "a float"])
+def test_however_the_loss_is_returned_a_worse_point_is_rejected(make, returns):
+    x, total = torch.zeros(3, dtype=torch.float64, requires_grad=True), torch.zeros(()).double()
+    optimizer = make([x], lr=0, amp=0.01, iter_p=1)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = 1e6 + x.square().sum()
+        loss.backward()
+        return loss.item() if returns == "a float" else total.copy_(loss.detach())
+
+    for _ in range(5):
+        optimizer.step(closure)
+    assert (optimizer.phases, optimizer.accepted) == (4, 0)
