@@ -34,12 +34,18 @@ def ui(arguments: argparse.Namespace) -> None:
     os.execve(sys.executable, command, os.environ | settings)
 
 
+def port(text: str) -> int:
+    if not 0 < int(text) < 2**16:
+        raise argparse.ArgumentTypeError("must be from 1 to 65535")
+    return int(text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="spgd", description="Paired comparisons of optimizers.")
     parser.add_argument("--version", action="version", version=f"spgd {version('spgd')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
-    browse.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+    browse.add_argument("--port", type=port, default=5000, help="default: %(default)s")
     browse.set_defaults(run=ui)
     arguments = parser.parse_args()
     try:

@@ -81,7 +81,7 @@ def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
         if name.startswith(SCORE)
     }
     finite = cell["finite"] and np.isfinite(list(outcome.values())).all()
-    diverged = not finite or diagnostics.blew_up(cell["loss"])
+    diverged = not finite or diagnostics.divergence_step(cell["loss"]) is not None
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
     gradient_evals = int(cell.get("gradient_evals", len(cell["loss"])))
     counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")

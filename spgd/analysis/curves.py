@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spgd.analysis.diagnostics import running_minimum
+from spgd.analysis.diagnostics import divergence_step, running_minimum
 from spgd.analysis.study import Run
 from spgd.results import SCORE
 
@@ -15,26 +15,34 @@ BEST = "best_loss"
 class Curve:
     steps: np.ndarray
     values: np.ndarray
-    """[seed, point]; NaN where a cell had overflowed."""
+    """[seed, point]; NaN from where a cell diverged."""
 
     @property
     def mean(self) -> np.ndarray:
-        """NaN once any seed has overflowed, since a mean of the survivors would flatter."""
+        """NaN once any seed has diverged, since a mean of the survivors would flatter."""
         return self.values.mean(axis=0)
 
 
 def curve(run: Run, name: str, points: int) -> Curve:
     """At most `points` points of a per-step trace, of a score, or of the running minimum."""
+    steps = np.arange(run.traces["loss"].shape[1])
+    if name == BEST:
+        return _sample(steps, running_minimum(run.traces["loss"]), points)
     if SCORE + name in run.traces:
-        return _sample(run.traces["score_steps"][0], run.traces[SCORE + name], points)
-    values = running_minimum(run.traces["loss"]) if name == BEST else run.traces[name]
-    steps = np.arange(values.shape[1])
+        steps = run.traces["score_steps"][0]
+        return _sample(steps, _until_divergence(run, steps, run.traces[SCORE + name]), points)
+    values = _until_divergence(run, steps, run.traces[name])
     if run.traces["steps_per_epoch"][0] == 1:
         return _sample(steps, values, points)
     # One minibatch says little, so average over windows.
     windows = np.array_split(steps, min(points, max(len(steps) // 5, 1)))
     means = [_finite(values[:, window]).mean(axis=1) for window in windows]
     return Curve(np.array([window[-1] for window in windows]), np.stack(means, axis=1))
+
+
+def _until_divergence(run: Run, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    ends = np.array(list(map(divergence_step, run.traces["loss"])), dtype=float)
+    return np.where(steps >= ends[:, None], np.nan, values)
 
 
 def _sample(steps: np.ndarray, values: np.ndarray, points: int) -> Curve:

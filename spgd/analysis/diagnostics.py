@@ -3,7 +3,7 @@
 import numpy as np
 
 LONG_EPISODE = 5
-BLOW_UP = 1e6
+BLOW_UP = 1e4
 
 
 def stagnation_episodes(grad_norms: np.ndarray, eps: float) -> np.ndarray:
@@ -22,9 +22,11 @@ def escape_step(losses: np.ndarray, drop: float) -> int | None:
     return first_step(np.isfinite(losses) & (losses <= (1 - drop) * losses[0]))
 
 
-def blew_up(losses: np.ndarray) -> bool:
-    """Whether the loss ever overflowed, or ended on its way there."""
-    return bool(not np.isfinite(losses).all() or losses[-1] > BLOW_UP * max(float(losses[0]), 1))
+def divergence_step(losses: np.ndarray) -> int | None:
+    """If the loss overflowed or ended on its way there, the step at which it first blew up."""
+    finite = np.isfinite(losses)
+    wild = ~finite | (losses > np.float64(BLOW_UP) * max(losses[0], 1))
+    return first_step(wild) if wild[-1] or not finite.all() else None
 
 
 def epoch_means(losses: np.ndarray, steps_per_epoch: int) -> np.ndarray:

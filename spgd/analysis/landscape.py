@@ -5,11 +5,12 @@ from pkgutil import resolve_name
 import numpy as np
 import torch
 
+from spgd.analysis.diagnostics import divergence_step
 from spgd.analysis.study import Task, Testbed
 from spgd.storage import Arrays
 from spgd.testbeds.core.problem import data_key
 
-# Further from the start than this many times the first weights' scale, a path has run away.
+# The path of a diverged run is cut this many times the first weights' scale from its start.
 RUNAWAY = 30
 MAX_ROWS_AT_ONCE = 50_000
 
@@ -19,16 +20,21 @@ def landscapes(testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> dic
     paths = {run.optimizer: run.traces["path"][0] for run in testbed.runs(task)}
     start = next(iter(paths.values()))[0]
     reach = task.setup.get("box", max(float(np.abs(start).max()), 1))
-    kept = {name: _until_runaway(path, RUNAWAY * reach) for name, path in paths.items()}
+    diverged = {
+        run.optimizer: not run.traces["finite"][0]
+        or divergence_step(run.traces["loss"][0]) is not None
+        for run in testbed.runs(task)
+    }
+    kept = {
+        name: _until_runaway(path, RUNAWAY * reach) if diverged[name] else path
+        for name, path in paths.items()
+    }
     surface = _Surface(testbed, task, prepared)
     if len(start) == 2:
         views = {name: _own_view(surface, path, reach) for name, path in kept.items()}
     else:
         views = _shared_view(surface, kept, start)
-    return {
-        name: view | {"ran_away": np.array(len(kept[name]) < len(paths[name]))}
-        for name, view in views.items()
-    }
+    return {name: view | {"diverged": np.array(diverged[name])} for name, view in views.items()}
 
 
 def principal_plane(displacements: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +84,8 @@ class _Surface:
         grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
         chunks = np.split(grid, range(self.cells, len(grid), self.cells))
         losses = np.concatenate([self._loss(origin + chunk @ plane) for chunk in chunks])
-        return {"x": x, "y": y, "loss": losses.reshape(len(y), len(x))}
+        highest = np.finfo(losses.dtype).max
+        return {"x": x, "y": y, "loss": np.fmin(losses, highest).reshape(len(y), len(x))}
 
     @torch.no_grad()
     def _loss(self, points: np.ndarray) -> np.ndarray:

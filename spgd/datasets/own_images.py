@@ -43,7 +43,7 @@ def _read_part(path: Path) -> tuple[np.ndarray, np.ndarray]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if not {"images", "labels"} <= set(arrays):
                 raise UserError(f"{path} must hold images and labels; it has: {', '.join(arrays)}")
-            images, labels = arrays["images"], arrays["labels"].squeeze()
+            images, labels = arrays["images"], np.atleast_1d(arrays["labels"].squeeze())
     except (OSError, ValueError, BadZipFile) as error:
         raise UserError(f"{path} cannot be read as plain NumPy arrays: {error}") from None
     pixels = images[..., None] if images.ndim == 3 else images

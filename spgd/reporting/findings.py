@@ -58,6 +58,7 @@ class Findings:
         """How many cells of each optimizer match, leaving out the optimizers with none."""
         return self.cells.query(query).groupby("optimizer", sort=False).size().to_dict()
 
-    def means(self, metric: str, optimizers: list[str]) -> dict[str, float]:
-        means = self.cells.groupby("optimizer")[metric].mean().dropna()
-        return {name: means[name] for name in optimizers if name in means}
+    def acceptance(self) -> dict[str, float]:
+        """The scoring optimizers' mean acceptance rates, over the cells that did not diverge."""
+        rates = self.cells.query("status == 'ok'").groupby("optimizer")["acceptance_rate"].mean()
+        return rates.reindex(["spgd", "rpgd"]).dropna().to_dict()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from spgd.reporting import labels
 
@@ -28,6 +29,13 @@ def measured(value: float, column: str, delta: bool = False, like: float | None 
     else:
         text = f"{value:z,.{metric.decimals + (delta and metric.scale != 1)}f}"
     return ("+" if delta and value > 0 else "") + text.replace("-", "−")
+
+
+def paired_delta(value: float, row: Any) -> str:
+    """A delta of a row of paired.csv, with decimals enough to tell its interval from 0."""
+    near, far = sorted([abs(row.ci_low), abs(row.ci_high)])
+    like = max(min(far, 100 * near), min(far, 1e-4)) if row.test == "t" else None
+    return measured(value, row.metric, delta=True, like=like)
 
 
 def setting(value: float | None) -> str:

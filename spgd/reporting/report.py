@@ -37,6 +37,7 @@ def report_markdown(study: Study, cells: pd.DataFrame, paired: pd.DataFrame, fig
         "optimizer": labels.optimizer,
         "metric": labels.metric,
         "measured": numbers.measured,
+        "paired_delta": numbers.paired_delta,
         "setting": numbers.setting,
         "p_value": numbers.p_value,
         "count_of": numbers.count,

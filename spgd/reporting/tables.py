@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,15 @@ from spgd.analysis.study import Task
 from spgd.reporting import labels
 from spgd.reporting.document.markdown import bold, markdown_table
 from spgd.reporting.findings import Findings
-from spgd.reporting.numbers import NO_VALUE, measured, p_value, setting
+from spgd.reporting.numbers import NO_VALUE, measured, p_value, paired_delta, setting
 
 Row = dict[str, str]
 
 MAX_LISTED_SEEDS = 5
 _STAGNATION = ("stagnation_episodes", "long_episodes", "stagnation_longest", "stagnant_steps")
 _DIVERGED = (
-    "† Seeds that diverged. They count with the best value that they reached and the steps that "
-    "they took. They have no final value, so a mean of final values is over the other seeds."
+    "† Seeds that diverged. They keep what they had reached, and their counts include the steps "
+    "that followed. They have no final value, so a mean of final values is over the other seeds."
 )
 
 
@@ -95,9 +96,9 @@ def successes(found: Findings) -> Markup:
     def entry(cells: pd.DataFrame) -> str:
         steps = cells["success_step"].dropna()
         median = f" (step {measured(steps.median(), 'success_step')})" if len(steps) else ""
-        return f"{len(steps)}{median}"
+        return _with_diverged(f"{len(steps)}{median}", cells)
 
-    return markdown_table(_across(found, entry), left=1)
+    return markdown_table(_across(found, entry), left=1, note=_diverged_note(found))
 
 
 def paired(found: Findings, columns: Sequence[str]) -> Markup:
@@ -159,10 +160,7 @@ def _verdicts(comparisons: pd.DataFrame) -> str:
 
 def _comparison(row: Any) -> Row:
     deltas = np.array(json.loads(row.deltas), dtype=float)
-    widest = np.fmax.reduce(np.abs([0, row.ci_low, row.ci_high, *deltas[:MAX_LISTED_SEEDS]]))
-
-    def delta(value: float) -> str:
-        return measured(value, row.metric, delta=True, like=widest)
+    delta = partial(paired_delta, row=row)
 
     interval = f"[{delta(row.ci_low)}, {delta(row.ci_high)}]"
     return {

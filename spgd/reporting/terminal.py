@@ -32,4 +32,5 @@ def summary_text(summary: dict[str, Any]) -> str:
             if isinstance(means, dict)
         ]
     table = tabulate(rows, headers="keys", disable_numparse=True)
-    return "\n".join([table, *(["", "Tasks by verdict", *verdicts] if verdicts else [])])
+    heading = "\nTasks by verdict, on each testbed's main metric (for functions, the best value)"
+    return "\n".join([table, heading, *verdicts]) if verdicts else table

@@ -8,7 +8,9 @@ from sklearn.decomposition import TruncatedSVD
 
 from spgd.analysis import diagnostics
 from spgd.analysis.cells import cell_metrics
+from spgd.analysis.curves import curve
 from spgd.analysis.landscape import principal_plane
+from spgd.analysis.study import Run
 from spgd.analysis.study import Testbed as Bed
 
 nan, inf = np.nan, np.inf
@@ -69,6 +71,16 @@ def test_a_diverged_cell_keeps_its_best_value_and_has_no_final_ones(loss, finite
     row = metrics(loss, finite=finite)
     assert (row["status"], row["best_loss"]) == ("diverged", 1)
     assert np.isnan([row["final_loss"], row["test_accuracy"]]).all()
+
+
+def test_a_curve_ends_where_a_seed_diverges_but_not_at_a_spike_that_passes():
+    def mean(*losses):
+        traces = {"loss": np.array(losses), "steps_per_epoch": np.ones(len(losses))}
+        return curve(Run(None, "sgd", traces, {}), "loss", 10).mean
+
+    np.testing.assert_array_equal(mean([1, 1, 1, 1], [1, 3, 1e9, inf]), [1, 2, nan, nan])
+    np.testing.assert_array_equal(mean([1, 1e9, 1]), [1, 1e9, 1])
+    assert metrics([1, 1e9, 1])["status"] == "ok"
 
 
 def test_the_landscape_plane_is_the_top_two_directions():

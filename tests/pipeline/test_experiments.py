@@ -34,7 +34,7 @@ def assert_only_the_changed_cells_are_new(study):
 
 
 def test_an_experiment_retrains_what_changed_and_going_back_uses_the_run_cache(study):
-    before = study.text("metrics/cells.csv")
+    before, lock = study.text("metrics/cells.csv"), study.text("dvc.lock")
     log = study.run("dvc", "exp", "run", "--name=ten", "-S", "optimizer.n_p=10")
     assert retrained(log) == CHANGED
     assert study.table("cells").query("task == 'china-photo'")["forward_evals"].max() == 7 * 11
@@ -44,6 +44,7 @@ def test_an_experiment_retrains_what_changed_and_going_back_uses_the_run_cache(s
     assert retrained(log) == set()
     assert "'train@completion-spgd' is cached" in log
     assert study.text("metrics/cells.csv") == before
+    assert study.text("dvc.lock") == lock
     assert_only_the_changed_cells_are_new(study)
 
 
@@ -98,3 +99,12 @@ def test_a_testbed_that_diverges_entirely_still_reaches_every_output(study):
     assert (moons["diverged"], moons["test_accuracy"]["sgd"]) == (6, None)
     assert "SGD (2†)" in study.text("report/report.html")
     assert sum(run.data.tags["status"] == "diverged" for run in study.runs()) == CELLS
+
+
+def test_a_study_too_short_for_a_phase_or_overflowing_from_the_start_says_so(study):
+    changes = {"testbeds": ["functions", "moons"], "optimizers": ["spgd"], "moons.steps": 1}
+    study.configure(changes | {"functions.names": ["rosenbrock"], "functions.rosenbrock.box": 1e10})
+    study.run("dvc", "repro")
+    report = study.text("report/report.html")
+    assert "Training ended before the first phase" in report
+    assert "of which 8 diverged" in report

@@ -25,8 +25,8 @@ def heatmaps(inputs: Inputs) -> Figure:
         table = metric.scale * grid.pivot(index="n_p", columns="iter_p", values=column)
         image = axes.imshow(table, cmap=colours, aspect="auto", origin="lower")
         for (y, x), value in np.ndenumerate(table.to_numpy()):
-            red, green, blue, alpha = image.to_rgba(np.array(value))
-            dark = alpha > 0 and 0.3 * red + 0.59 * green + 0.11 * blue < 0.55
+            red, green, blue, _ = image.to_rgba(np.array(value))
+            dark = not np.isnan(value) and 0.3 * red + 0.59 * green + 0.11 * blue < 0.55
             text = "diverged" if np.isnan(value) else layout.format(value)
             size = min(6.3, 26 / columns)
             axes.text(x, y, text, ha="center", va="center", size=size, c="w" if dark else "k")

@@ -16,8 +16,6 @@ from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import add_legend, line_style, marker, panels
 
 POINTS = 250
-# A curve ends where it passes this many times its start, so that it does not flatten the rest.
-OFF_THE_CHART = 1e4
 
 
 def draw_curves(
@@ -26,10 +24,10 @@ def draw_curves(
     for run in runs:
         shown, style = curve(run, name, POINTS), line_style(run.optimizer) | own_style
         colour = style["color"]
-        on_chart = np.logical_and.accumulate(shown.mean <= OFF_THE_CHART * max(shown.mean[0], 1))
+        on_chart = np.logical_and.accumulate(np.isfinite(shown.mean))
         steps, values = shown.steps[on_chart], shown.values[:, on_chart]
         mean = values.mean(axis=0)
-        axes.plot(steps, mean, **style)
+        axes.plot(steps, mean, marker="." if len(steps) == 1 else "", **style)
         if len(values) > 1:
             spread = values.std(axis=0, ddof=1)
             # Cut at the lowest seed, or the band of a loss could fall below zero.

@@ -50,7 +50,7 @@ def _trajectory(axes: Axes, view: Arrays, colour: str) -> None:
     axes.imshow(bands, extent=(x[0], x[-1], y[0], y[-1]), origin="lower", cmap=PALE)
     axes.plot(*path.T, color=colour, linewidth=0.8)
     axes.plot(*path[0], "o", color="white", mec="black", mew=0.6, ms=3.8, zorder=3)
-    end, size = ("X", 6) if view["ran_away"] else ("s", 3.2)
+    end, size = ("X", 6) if view["diverged"] else ("s", 3.2)
     axes.plot(*path[-1], end, color=colour, mec="white", mew=0.4, ms=size, zorder=4)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(3, symmetric=True, steps=[1, 2, 5, 10]))
@@ -79,6 +79,8 @@ def running_minimum(inputs: Inputs) -> Figure:
 
 def _label_symlog(axes: Axes) -> None:
     low, high = axes.dataLim.intervaly
+    if low > high:  # Every start overflowed, so nothing was drawn.
+        return
     axes.set_ylim(0.9 * low, 1.1 * high + 1e-6)
     if high < 30 * low:  # Powers of ten alone would leave too few labels.
         ticks = MaxNLocator(4).tick_values(low, high)

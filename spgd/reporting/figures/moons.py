@@ -7,7 +7,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from spgd.reporting.figures.curves import add_curve_legend, draw_curves
+from spgd.analysis.curves import curve
+from spgd.reporting.figures.curves import POINTS, add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import PALE, add_legend, line_style, marker, panels
 from spgd.reporting.labels import COLOURS
@@ -20,9 +21,9 @@ def surface(inputs: Inputs) -> Figure:
     plane = views[testbed.optimizers[0]]
     figure, ((axes,),) = panels(1, 1, 3.1)
 
-    visited = np.concatenate([run.traces["loss"][0] for run in testbed.runs()])
-    start = float(visited[0])
-    low, high = visited[visited > 0].min(), visited[visited <= 10 * start].max()
+    visited = np.concatenate([curve(run, "loss", POINTS).values[0] for run in testbed.runs()])
+    visited = visited[visited > 0]
+    low, high = (visited.min(), visited.max()) if len(visited) else (1, 1)
     levels = np.geomspace(low, max(high, 1.01 * low), 15)
     shown = plane["loss"].clip(min=low / 2)
     filled = axes.contourf(
@@ -35,16 +36,16 @@ def surface(inputs: Inputs) -> Figure:
     for name, view in views.items():
         effects = [] if name == "sgd" else outline
         axes.plot(*view["path"].T, path_effects=effects, **line_style(name))
-        end = "X" if view["ran_away"] else "s"
+        end = "X" if view["diverged"] else "s"
         size, layer = (4, 5) if name == "sgd" else (7, 4)
         axes.plot(*view["path"][-1], end, c=COLOURS[name], mec="w", mew=0.5, ms=size, zorder=layer)
-    axes.plot(0, 0, "o", color="white", mec="black", ms=6, zorder=5)
+    axes.plot(0, 0, "o", color="white", mec="black", ms=6, zorder=3.5)
     first, second = (f"{share:.0%} of the displacement" for share in plane["share"])
     axes.set(xlabel=f"First direction ({first})", ylabel=f"Second direction ({second})")
     axes.yaxis.set_major_locator(MaxNLocator(6))
     axes.grid(visible=False)
     extra = [marker("o", "start", fillstyle="none"), marker("s", "end")]
-    if any(view["ran_away"] for view in views.values()):
+    if any(view["diverged"] for view in views.values()):
         extra.append(marker("X", "diverged"))
     add_legend(figure, testbed.optimizers, extra)
     return figure
