@@ -9,6 +9,8 @@ import torch
 from optimizer_support import MAKERS, X, busy_model, descend, regression
 from plain_loop import mlp
 from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 rank, folder = int(sys.argv[1]), sys.argv[2]
@@ -43,5 +45,10 @@ def accumulate(make_optimizer):
 
 outcomes["rejected"] = accumulate(partial(MAKERS["spgd"], lr=0.05, amp=100, iter_p=2))
 outcomes["sgd"] = accumulate(partial(torch.optim.SGD, lr=0.05))
+sharded = fully_shard(mlp([3, 8, 2], seed=0), mesh=init_device_mesh("cpu", (2,)))
+try:
+    descend(MAKERS["spgd"](sharded.parameters(), 0.05, 0.1, 1), regression(sharded), 2)
+except NotImplementedError as refusal:
+    outcomes["sharded"] = str(refusal)
 torch.save(outcomes, f"{folder}/{rank}.pt")
 distributed.destroy_process_group()

@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pandas as pd
 import pytest
+from project import Project
 from support import REAL_DATA, needs_real_data
 from torchvision.datasets import CIFAR10
 
@@ -241,3 +242,12 @@ def test_a_local_copy_replaces_the_network_and_is_never_touched(server, ratings,
     with pytest.raises(UserError, match=f"{file} is not the published file: its md5 checksum"):
         fetched("movielens-100k", local_dir="copies", mirror=ratings[1])
     assert (path.read_bytes(), server.requests) == (edited, [])
+
+
+@needs_real_data
+def test_a_mirror_in_params_reaches_the_fetch_stage(server, table, tmp_path):
+    changes = {"tabular.datasets": ["credit-g"], "data.mirrors.openml": server.url}
+    study = Project.create(tmp_path / "study", changes)
+    study.run("dvc", "repro", "fetch@openml")
+    assert pd.read_parquet(study.root / "data/raw/openml/credit-g.parquet").shape == (1000, 21)
+    assert (study.root / "data/downloads/openml/31/dataset.arff").exists()

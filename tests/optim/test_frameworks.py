@@ -135,3 +135,7 @@ def test_accelerates_accumulation_sees_every_batch(make):
     ours = run(lambda params: make(params, **HYPER | {"amp": 100}))
     assert ours["1.num_batches_tracked"] == len(BATCHES)
     assert_identical(ours, run(lambda params: torch.optim.SGD(params, lr=0.05)))
+
+
+def test_fsdp_is_refused_rather_than_left_to_drift(ranks):
+    assert all("use DDP" in rank["sharded"] for rank in ranks)
