@@ -66,7 +66,7 @@ def server():
 def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(download, "TIMEOUT", (2, 0.7))
+    monkeypatch.setattr(download, "TIMEOUT", (2, 1.5))
     monkeypatch.setattr(download, "PAUSE", 0)
     monkeypatch.chdir(tmp_path)
 
