@@ -138,7 +138,7 @@ stages:
     cmd: python -m stages.landscapes
     deps:
       - stages/landscapes.py
-      - spgd/analysis/landscape.py
+      - spgd/analysis
       - spgd/testbeds
       - data/plan/study.json
       - data/prepared

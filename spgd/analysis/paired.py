@@ -13,7 +13,7 @@ CANDIDATE = "spgd"
 ALPHA = 0.05
 # Two runs that reach the same point in float32 can differ by this share of their value.
 ROUNDING = 1e-6
-HIGHER_IS_BETTER = {"test_accuracy", "success"}
+HIGHER_IS_BETTER = {"test_accuracy", "train_accuracy", "success"}
 VERDICTS = ("better", "worse", "undecided")
 # From the closest control to the most distant.
 _BASELINE_ORDER = ("rpgd", "pgd", "sgd", "adam")

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spgd.analysis.ablation import cheapest_near_best
-from spgd.analysis.paired import compare
+from spgd.analysis.cells import COLUMNS
+from spgd.analysis.paired import HIGHER_IS_BETTER, compare
 
 nan = math.nan
 
@@ -31,6 +32,10 @@ def test_the_verdict_follows_the_direction_of_the_metric():
     values = ([1.0, 2.1, 3.0, 4.1], [2, 3, 4, 5])
     assert compared(*values, higher_is_better=False).verdict == "better"
     assert compared(*values, higher_is_better=True).verdict == "worse"
+
+
+def test_every_accuracy_counts_as_better_when_higher():
+    assert {column for column in COLUMNS if "accuracy" in column} <= HIGHER_IS_BETTER
 
 
 def test_equal_deltas_on_three_seeds_prove_nothing():
