@@ -14,9 +14,9 @@ def ui(arguments: argparse.Namespace) -> None:
     if uri and uri.startswith("http"):
         print("MLFLOW_TRACKING_URI names a server, which has its own UI: open that address.")
         return
-    if uri is None and not location.database().exists():
-        raise UserError(f"{location.database()} does not exist yet; run `dvc repro` first")
     if uri is None:
+        if not location.database().exists():
+            raise UserError(f"{location.database()} does not exist yet; run `dvc repro` first")
         location.follow_move()
     print(
         f"\nThe MLflow UI is starting at http://127.0.0.1:{arguments.port}; Ctrl-C stops it.\n"

@@ -80,8 +80,7 @@ def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
         for name, trace in cell.items()
         if name.startswith(SCORE)
     }
-    finite = cell["finite"] and np.isfinite(list(outcome.values())).all()
-    diverged = not finite or diagnostics.divergence_step(cell["loss"]) is not None
+    diverged = diagnostics.has_diverged(cell)
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
     gradient_evals = int(cell.get("gradient_evals", len(cell["loss"])))
     counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from spgd.results import SCORE
+from spgd.storage import Arrays
+
 LONG_EPISODE = 5
 BLOW_UP = 1e4
 
@@ -27,6 +30,13 @@ def divergence_step(losses: np.ndarray) -> int | None:
     finite = np.isfinite(losses)
     wild = ~finite | (losses > np.float64(BLOW_UP) * max(losses[0], 1))
     return first_step(wild) if wild[-1] or not finite.all() else None
+
+
+def has_diverged(cell: Arrays) -> bool:
+    """Whether a cell's loss blew up, or its final weights or scores overflowed."""
+    scores = [trace[-1] for name, trace in cell.items() if name.startswith(SCORE)]
+    finite = cell["finite"] and np.isfinite(scores).all()
+    return not finite or divergence_step(cell["loss"]) is not None
 
 
 def epoch_means(losses: np.ndarray, steps_per_epoch: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import numpy as np
 import torch
 
-from spgd.analysis.diagnostics import divergence_step
+from spgd.analysis.diagnostics import has_diverged
 from spgd.analysis.study import Task, Testbed
 from spgd.storage import Arrays
 from spgd.testbeds.core.problem import data_key
@@ -20,11 +20,7 @@ def landscapes(testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> dic
     paths = {run.optimizer: run.traces["path"][0] for run in testbed.runs(task)}
     start = next(iter(paths.values()))[0]
     reach = task.setup.get("box", max(float(np.abs(start).max()), 1))
-    diverged = {
-        run.optimizer: not run.traces["finite"][0]
-        or divergence_step(run.traces["loss"][0]) is not None
-        for run in testbed.runs(task)
-    }
+    diverged = {run.optimizer: has_diverged(next(run.cells())) for run in testbed.runs(task)}
     kept = {
         name: _until_runaway(path, RUNAWAY * reach) if diverged[name] else path
         for name, path in paths.items()

@@ -26,22 +26,20 @@ def summary_metric(testbed: Testbed) -> str:
 
 
 def _testbed(testbed: Testbed, cells: pd.DataFrame) -> dict[str, Any]:
-    metric = summary_metric(testbed)
     data = testbed.settings.get("names") or dict.fromkeys(task.data for task in testbed.tasks)
     entry = {
         "data": ", ".join(data),
         "cells": len(cells),
         "diverged": int((cells["status"] == "diverged").sum()),
-        metric: {
-            optimizer: _mean(values)
-            for optimizer, values in cells.groupby("optimizer", sort=False)[metric]
-        },
     }
     if testbed.name == "solvers":
         newton, svm = cells[cells["optimizer"] == "newton"], cells[cells["task"] == "svm"]
-        del entry[metric]
         entry["newton_distance"] = _mean(newton["distance"])
         entry["duality_gap"] = _mean(svm["duality_gap"])
+    else:
+        metric = summary_metric(testbed)
+        by_optimizer = cells.groupby("optimizer", sort=False)[metric]
+        entry[metric] = {optimizer: _mean(values) for optimizer, values in by_optimizer}
     if testbed.name == "ablation":
         entry["cheapest_near_best"] = cheapest_near_best(grid_table(testbed, cells))
     return entry

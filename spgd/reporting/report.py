@@ -39,7 +39,6 @@ def report_markdown(study: Study, cells: pd.DataFrame, paired: pd.DataFrame, fig
         "measured": numbers.measured,
         "paired_delta": numbers.paired_delta,
         "setting": numbers.setting,
-        "p_value": numbers.p_value,
         "count_of": numbers.count,
         "listed": numbers.listed,
         "verdicts": count_verdicts,
