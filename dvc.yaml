@@ -6,16 +6,16 @@ stages:
       - params.yaml:
     deps:
       - spgd/stages/plan.py
-      - spgd/planning
+      - spgd/study
       - spgd/optim
-      - spgd/costs.py
-      - spgd/results.py
+      - spgd/study/costs.py
+      - spgd/store/results.py
       - spgd/training/devices.py
       - spgd/testbeds
       - spgd/datasets/catalog.py
       - spgd/datasets/entries.py
-      - spgd/loading.py
-      - spgd/outcome.py
+      - spgd/store/loading.py
+      - spgd/analysis/outcome.py
       - spgd/project/files/pipeline.yaml
     outs:
       - data/plan
@@ -60,8 +60,8 @@ stages:
     cmd: python -m spgd.stages.prepare
     deps:
       - spgd/stages/prepare.py
-      - spgd/planning
-      - spgd/storage.py
+      - spgd/study
+      - spgd/store/arrays.py
       - spgd/datasets
       - spgd/testbeds
       - data/plan/prepare.json
@@ -82,8 +82,8 @@ stages:
       - spgd/testbeds/core
       - spgd/training
       - spgd/optim
-      - spgd/outcome.py
-      - spgd/results.py
+      - spgd/analysis/outcome.py
+      - spgd/store/results.py
       - spgd/stages/train.py
     outs:
       - data/runs/${item.testbed}-${item.optimizer}.npz
@@ -102,8 +102,8 @@ stages:
       - spgd/testbeds/core/problem.py
       - spgd/training
       - spgd/optim
-      - spgd/outcome.py
-      - spgd/results.py
+      - spgd/analysis/outcome.py
+      - spgd/store/results.py
       - spgd/stages/train.py
     outs:
       - data/runs/images-${item.optimizer}-${item.seed}.npz
@@ -114,7 +114,7 @@ stages:
     deps:
       - spgd/stages/solve.py
       - spgd/solvers
-      - spgd/results.py
+      - spgd/store/results.py
       - data/plan/solvers.json
       - data/prepared/convex.npz
     outs:
@@ -125,8 +125,8 @@ stages:
     cmd: python -m spgd.stages.analyze
     deps:
       - spgd/stages/analyze.py
-      - spgd/costs.py
-      - spgd/outcome.py
+      - spgd/study/costs.py
+      - spgd/analysis/outcome.py
       - spgd/analysis
       - data/plan/study.json
       - data/runs

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.plain.images import plain_image_cell
 from benchmarks.timing import print_header, print_pair, product, timed
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 from spgd.training.devices import describe_device
 
 SETUP = {"epochs": 50, "batch_size": 128, "padding": 4, "flip": True, "precision": "auto"}

@@ -11,9 +11,9 @@ from benchmarks.speed import compare
 from benchmarks.timing import print_header
 from benchmarks.workspace import changed_settings
 from spgd.datasets.splits import split_entries, split_table
-from spgd.planning.params import parse_params
-from spgd.planning.plan import make_plan
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.params import parse_params
+from spgd.study.plan import make_plan
 
 SEEDS = 2
 CHANGES = {

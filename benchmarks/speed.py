@@ -16,7 +16,7 @@ from benchmarks.pipeline import create_study, print_costs, run_dvc, settings_par
 from benchmarks.plain.models import plain_cell
 from benchmarks.timing import print_header, print_pair, print_row, product, timed
 from spgd import paths
-from spgd.storage import Arrays, read_groups, read_json
+from spgd.store.arrays import Arrays, read_groups, read_json
 
 PUBLISHED = ("functions", "moons", "ablation", "tabular", "completion")
 PAPER = {"profile": "paper", "images.seeds": [], "device": "cpu"}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 from spgd.training.job import run_job
 
 

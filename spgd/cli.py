@@ -33,8 +33,8 @@ def init(arguments: argparse.Namespace) -> None:
 
 
 def launch(arguments: argparse.Namespace) -> None:
-    from spgd.launching.launch import launch
-    from spgd.launching.slurm import Resources
+    from spgd.running.launch import launch
+    from spgd.running.slurm import Resources
 
     given = {
         name: value for name in SLURM_DEFAULTS if (value := getattr(arguments, name)) is not None

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from spgd import paths
-from spgd.loading import PACKAGE, fingerprint, locate
+from spgd.store.loading import PACKAGE, fingerprint, locate
 
 ABANDONED_AFTER = 14 * 24 * 3600
 STOPPED = 75
@@ -22,8 +22,8 @@ _TRAINING_CODE = (
     "optim",
     "training",
     "testbeds/core",
-    "outcome.py",
-    "results.py",
+    "analysis/outcome.py",
+    "store/results.py",
     "stages/train.py",
 )
 

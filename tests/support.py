@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.workspace import ROOT, changed_settings
-from spgd.planning.params import parse_params
-from spgd.planning.plan import make_plan
+from spgd.study.params import parse_params
+from spgd.study.plan import make_plan
 from spgd.training.stage import run_stage
 
 REAL_DATA = Path(os.environ.get("SPGD_TEST_DATA", ROOT.parent / "shared/data"))

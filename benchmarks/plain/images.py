@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.plain.loop import History, Loss, plain_loop
-from spgd.storage import Arrays
+from spgd.running.workers import usable_workers
+from spgd.store.arrays import Arrays
 from spgd.testbeds.images import resnet18
-from spgd.workers import usable_workers
 
 
 class Pictures(Dataset):

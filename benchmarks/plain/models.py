@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.plain.loop import History, Loss, plain_loop
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 Model = tuple[list[Tensor], Loss]
 Data = dict[str, Tensor]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from spgd.analysis import diagnostics
+from spgd.analysis.outcome import first_step, has_diverged, outcome
 from spgd.analysis.study import Study, Testbed
-from spgd.files import write_text
-from spgd.outcome import first_step, has_diverged, outcome
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.store.files import write_text
 
 KEY = ["testbed", "task", "optimizer", "seed"]
 COLUMNS = [

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spgd.analysis.outcome import divergence_step, running_minimum
 from spgd.analysis.study import Run
-from spgd.outcome import divergence_step, running_minimum
-from spgd.results import SCORE
+from spgd.store.results import SCORE
 
 BEST = "best_loss"
 

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from spgd.analysis.outcome import has_diverged
 from spgd.analysis.study import Task, Testbed
-from spgd.loading import resolve
-from spgd.outcome import has_diverged
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.store.loading import resolve
 from spgd.testbeds.core.problem import data_key
 
 # The path of a diverged run is cut this many times the first weights' scale from its start.

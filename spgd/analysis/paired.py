@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spgd.analysis.pairs import RATES, Pairs, Side
+from spgd.analysis.deltas import RATES, Pairs, Side
 from spgd.analysis.study import Study
 from spgd.analysis.verdicts import judge
 

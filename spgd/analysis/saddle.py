@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from spgd.analysis.study import Run, Testbed
-from spgd.results import SCORE
+from spgd.store.results import SCORE
 
 
 def predicted_escapes(run: Run, drop: float) -> np.ndarray:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from spgd import paths, results
-from spgd.costs import evaluations
-from spgd.storage import Arrays, read_json
+from spgd import paths
+from spgd.store import results
+from spgd.store.arrays import Arrays, read_json
+from spgd.study.costs import evaluations
 
 
 @dataclass(frozen=True)

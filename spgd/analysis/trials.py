@@ -4,8 +4,8 @@ import json
 
 import pandas as pd
 
-from spgd import results
 from spgd.analysis.study import Study
+from spgd.store import results
 
 COLUMNS = ["testbed", "task", "optimizer", "trial", "round", "chosen", "metric", "mean", "sd"]
 COLUMNS += ["diverged", "lr"]

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from spgd import results
 from spgd.analysis.paired import NUDGED, REFERENCE, comparisons, paired_table
 from spgd.analysis.pooled import pooled_table
 from spgd.analysis.study import Study
+from spgd.store import results
 
 CONFIGURED, EQUAL_COMPUTE, TUNED = "configured", "equal-compute", "tuned"
 

@@ -9,15 +9,16 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from spgd import paths, results
+from spgd import paths
 from spgd.analysis.diagnostics import deepest_stagnation
+from spgd.analysis.outcome import has_diverged
 from spgd.curvature.hessian import curvature_at, label
-from spgd.outcome import has_diverged
-from spgd.storage import Arrays, read_groups, read_json
+from spgd.running.workers import run_all
+from spgd.store import results
+from spgd.store.arrays import Arrays, read_groups, read_json
 from spgd.training.job import FEW_WEIGHTS, set_out, workers_on
 from spgd.training.loop import train
 from spgd.training.stacks import Job, Stack, arrange
-from spgd.workers import run_all
 
 Row = dict[str, Any]
 

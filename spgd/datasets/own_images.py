@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from spgd.datasets.splits import stratified_split
 from spgd.errors import UserError
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 MAX_CLASSES = 10_000
 MAX_BYTES = 8 * 10**9
@@ -128,5 +128,5 @@ def _read_arrays(path: Path) -> Part:
             "allowed: uint8, shaped [image, row, column] or [image, row, column, up to 4 channels]"
         )
     if labels.shape != images.shape[:1] or (labels.dtype.kind == "f" and (labels % 1 != 0).any()):
-        raise UserError(f"{path} must have one label, a whole number or a name, for each image")
+        raise UserError(f"{path} must have one label, an integer or a name, for each image")
     return pixels, labels

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from spgd.errors import UserError
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 
 def stratified_split(labels: np.ndarray, test_share: float, seed: int) -> list[np.ndarray]:

@@ -65,7 +65,7 @@ class PerturbedDescent(Optimizer):
     ) -> None:
         for name, count in (("iter_p", iter_p), ("n_p", n_p)):
             if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+                raise ValueError(f"{name} must be an integer of at least 1, not {count!r}")
         if noise not in NOISES:
             raise ValueError(f"noise must be one of {', '.join(NOISES)}, not {noise!r}")
         if trigger is not None and (isinstance(seed, Sequence) or not trigger >= 0):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from spgd import paths
 from spgd.errors import UserError
-from spgd.files import write_text
 from spgd.project.pipeline import FILES, PIPELINE, is_ours, pipeline_text
+from spgd.store.files import write_text
 
 _COPIES = {
     "params.yaml": "settings.yaml",

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from spgd import paths
 from spgd.errors import UserError
-from spgd.files import write_text
-from spgd.loading import PACKAGE
+from spgd.store.files import write_text
+from spgd.store.loading import PACKAGE
 
 _NOTE = "Links through which DVC watches files. They are made anew as needed.\n"
 

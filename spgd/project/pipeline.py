@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spgd import paths
 from spgd.errors import UserError
-from spgd.files import write_text
+from spgd.store.files import write_text
 
 FILES = Path(__file__).with_name("files")
 PIPELINE = Path("dvc.yaml")

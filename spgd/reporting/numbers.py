@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from spgd.analysis.pairs import RATES
+from spgd.analysis.deltas import RATES
 from spgd.reporting import labels
 
 NO_VALUE = "—"

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from spgd.errors import UserError
-from spgd.files import whole
+from spgd.store.files import atomic_write
 
 HOW_TO_INSTALL = "apt install texlive-latex-recommended, or MacTeX or TeX Live"
 # Files that change whenever software is installed: on Debian, Fedora, Arch and macOS.
@@ -38,7 +38,7 @@ def build_pdf(source: Path) -> str | None:
             if run.returncode:
                 cause = re.search(r"^! (.*)", run.stdout, re.MULTILINE)
                 raise UserError(f"pdflatex failed on {source}: {cause[1] if cause else run.stderr}")
-        with whole(source.with_suffix(".pdf")) as copy:
+        with atomic_write(source.with_suffix(".pdf")) as copy:
             shutil.copyfile(Path(scratch, f"{source.stem}.pdf"), copy)
     return None
 

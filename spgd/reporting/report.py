@@ -13,13 +13,13 @@ from spgd.analysis.replication import replicate
 from spgd.analysis.saddle import closed_form_table
 from spgd.analysis.study import Study
 from spgd.analysis.verdicts import count_verdicts
-from spgd.files import whole, write_text
 from spgd.reporting import labels, numbers, tables, verdict_tables
 from spgd.reporting.document import markdown
 from spgd.reporting.document.html import HtmlWriter
 from spgd.reporting.document.latex import LatexWriter
 from spgd.reporting.findings import Findings
 from spgd.reporting.replication import replication_table
+from spgd.store.files import atomic_write, write_text
 
 _TEMPLATES = PackageLoader("spgd.reporting")
 
@@ -83,5 +83,5 @@ def write_report(text: str, figures: Path, folder: Path) -> None:
             folder / f"report.{kind}", page.render(body=writer.write(document), writer=writer)
         )
     for figure in figures.glob("*.pdf"):
-        with whole(folder / "figures" / figure.name) as draft:
+        with atomic_write(folder / "figures" / figure.name) as draft:
             shutil.copyfile(figure, draft)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from spgd import __version__, results
+from spgd import __version__
 from spgd.solvers import logistic, svm
-from spgd.storage import Arrays
+from spgd.store import results
+from spgd.store.arrays import Arrays
 
 PROVENANCE = {"spgd": __version__, "numpy": np.__version__, "device": "CPU", "precision": "float64"}
 _UPDATES: dict[str, logistic.Update] = {

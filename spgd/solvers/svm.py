@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 
 def projected_gradient(

@@ -7,7 +7,7 @@ from spgd.analysis.study import read_study
 from spgd.analysis.summary import summarise
 from spgd.analysis.trials import trials_table
 from spgd.analysis.views import CONFIGURED, compare_views, stack_views
-from spgd.storage import write_json
+from spgd.store.arrays import write_json
 
 study = read_study()
 write_table(paths.CELLS, cells_table(study))

@@ -5,8 +5,8 @@ import pandas as pd
 from spgd import paths
 from spgd.analysis.cells import KEY, write_table
 from spgd.curvature.points import measure
-from spgd.progress import progress_bar
-from spgd.storage import read_json
+from spgd.running.progress import progress_bar
+from spgd.store.arrays import read_json
 
 plan, rows = read_json(paths.PLAN / "curvature.json"), []
 with progress_bar("curvature") as report:

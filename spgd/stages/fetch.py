@@ -5,7 +5,7 @@ import sys
 from spgd import paths
 from spgd.datasets.catalog import Dataset
 from spgd.datasets.sources import Access, fetch
-from spgd.storage import read_json, write_json
+from spgd.store.arrays import read_json, write_json
 
 source = sys.argv[1]
 job = read_json(paths.PLAN / "fetch" / f"{source}.json")

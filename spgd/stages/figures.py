@@ -12,8 +12,8 @@ from spgd.reporting import labels
 from spgd.reporting.figures import STUDY_FIGURES, drawings
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import save
-from spgd.storage import read_groups
-from spgd.workers import run_all, usable_workers
+from spgd.running.workers import run_all, usable_workers
+from spgd.store.arrays import read_groups
 
 
 def draw(name: str, drawing: Callable[..., Figure | None], *inputs: object) -> None:

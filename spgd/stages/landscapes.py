@@ -3,7 +3,7 @@
 from spgd import paths
 from spgd.analysis.landscape import landscapes
 from spgd.analysis.study import read_study
-from spgd.storage import read_groups, write_groups
+from spgd.store.arrays import read_groups, write_groups
 
 views = {}
 for name, testbed in read_study().testbeds.items():

@@ -8,12 +8,12 @@ import numpy as np
 from spgd import paths
 from spgd.datasets.catalog import lookup
 from spgd.datasets.own_images import read_own_images
-from spgd.files import whole
-from spgd.storage import read_json
+from spgd.store.arrays import read_json
+from spgd.store.files import atomic_write
 
 name = sys.argv[1]
 arrays = read_own_images(Path(read_json(paths.PLAN / "own_images" / f"{name}.json")))
-with whole(lookup(name).path) as draft:
+with atomic_write(lookup(name).path) as draft:
     np.savez(draft, allow_pickle=False, **arrays)
 print(
     f"{name}: {len(arrays['train_x']):,} training and {len(arrays['test_x']):,} test images of "

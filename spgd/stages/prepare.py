@@ -1,8 +1,8 @@
 """Split and encode each testbed's data, once for all optimizers."""
 
 from spgd import paths
-from spgd.planning.params import TESTBEDS, restore_testbed
-from spgd.storage import read_json, write_groups
+from spgd.store.arrays import read_json, write_groups
+from spgd.study.params import TESTBEDS, restore_testbed
 
 blocks = read_json(paths.PLAN / "prepare.json")
 for name in dict.fromkeys([*TESTBEDS, *blocks]):

@@ -3,7 +3,7 @@
 from spgd import paths
 from spgd.reporting import labels
 from spgd.reporting.terminal import summary_text
-from spgd.storage import read_json
+from spgd.store.arrays import read_json
 
 study = read_json(paths.STUDY)
 labels.introduce(study["guests"])

@@ -1,13 +1,13 @@
 """Run the classical solvers of the convex testbed."""
 
 from spgd import paths
-from spgd.results import write_results
-from spgd.storage import read_groups, read_json
+from spgd.store.arrays import read_groups, read_json
+from spgd.store.results import write_results
 
 job = read_json(paths.PLAN / "solvers.json")
 
 if job["tasks"]:
-    from spgd.progress import progress_bar
+    from spgd.running.progress import progress_bar
     from spgd.solvers.job import PROVENANCE, solve
 
     prepared = read_groups(paths.PREPARED / "convex.npz")

@@ -3,10 +3,10 @@
 from spgd import paths
 from spgd.analysis.cells import read_table
 from spgd.analysis.study import read_study
-from spgd.progress import progress_bar
 from spgd.reporting import labels
-from spgd.storage import write_json
-from spgd.tracking.records import STUDIES, cell_records, origin_tags, study_record
+from spgd.running.progress import progress_bar
+from spgd.store.arrays import write_json
+from spgd.tracking.contents import STUDIES, cell_records, origin_tags, study_record
 from spgd.tracking.store import open_store
 
 study, tags = read_study(), origin_tags()

@@ -16,8 +16,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from spgd.errors import UserError
-from spgd.files import whole
 from spgd.stages.warm import start_warm
+from spgd.store.files import atomic_write
 from spgd.unfinished import STOPPED, Unfinished
 
 
@@ -51,9 +51,9 @@ def live_curves(folder: Path, after: float) -> Iterator[None]:
 
 
 def train(work: Unfinished, ahead: bool) -> None:
-    from spgd.progress import progress_bar
-    from spgd.results import write_results
-    from spgd.storage import read_groups
+    from spgd.running.progress import progress_bar
+    from spgd.store.arrays import read_groups
+    from spgd.store.results import write_results
     from spgd.training.checkpoints import Checkpoints, Stopped
     from spgd.training.stage import run_stage
 
@@ -79,7 +79,7 @@ def train(work: Unfinished, ahead: bool) -> None:
 def adopt(work: Unfinished) -> bool:
     """Put a result that was trained ahead in place, if there is one."""
     with suppress(FileNotFoundError), work.result.open("rb") as result:
-        with whole(work.output) as draft, draft.open("wb") as copy:
+        with atomic_write(work.output) as draft, draft.open("wb") as copy:
             shutil.copyfileobj(result, copy)
         return True
     return False
@@ -87,7 +87,7 @@ def adopt(work: Unfinished) -> bool:
 
 work = find_work()
 if not work.job["tasks"]:
-    from spgd.results import write_results
+    from spgd.store.results import write_results
 
     print(f"Nothing to train: {work.testbed} does not use this optimizer.")
     write_results(work.output, {}, {})

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from spgd.running.workers import end_with_parent
 from spgd.stages.companions import (
     STANDARD_FILES,
     address,
@@ -24,7 +25,6 @@ from spgd.stages.companions import (
     new_socket,
     under_dvc,
 )
-from spgd.workers import end_with_parent
 
 _LARGEST_REQUEST = 2**17
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import CANDIDATES, STEPS, NonNegative, Positive, Steps, list_of
 from spgd.testbeds import moons as two_moons
 from spgd.testbeds.core.classifier import Classifier
-from spgd.testbeds.core.rules import CANDIDATES, STEPS, NonNegative, Positive, Steps, list_of
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 

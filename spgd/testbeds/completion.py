@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from spgd.datasets.catalog import Dataset
 from spgd.datasets.entries import dataset_of
-from spgd.storage import Arrays
-from spgd.testbeds.core.problem import Problem, Slope, stack, stack_weights
-from spgd.testbeds.core.rules import NonNegative, Positive, Share, Steps, data_entry, number, whole
+from spgd.store.arrays import Arrays
+from spgd.study.rules import NonNegative, Positive, Share, Steps, data_entry, integer, number
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -99,7 +99,7 @@ class Factorisation(Problem):
         left, right = (factor.square().mean(dim=(1, 2)) for factor in self.weights)
         return self.ridge * (left + right)
 
-    def slope(self, batch: None) -> Slope:
+    def loss_and_gradient(self, batch: None) -> LossAndGradient:
         errors = self.train.errors(*self.weights)
         products = self.train.products(errors, *self.weights)
         gradients = [
@@ -107,7 +107,7 @@ class Factorisation(Problem):
             for product, factor in zip(products, self.weights, strict=True)
         ]
         loss = _mean_square(errors)
-        return Slope(loss + self.penalty(), loss, gradients)
+        return LossAndGradient(loss + self.penalty(), loss, gradients)
 
     def scores(self) -> dict[str, Tensor]:
         test_mse = _mean_square(self.test.errors(*self.weights))
@@ -122,7 +122,7 @@ class Settings(Testbed, Hyperparameters):
 
     dataset: Annotated[Any, data_entry("matrix")]
     test_share: Share
-    rank: Annotated[int, whole(1, 1_000)]
+    rank: Annotated[int, integer(1, 1_000)]
     init_std: Positive
     ridge: NonNegative
     steps: Steps

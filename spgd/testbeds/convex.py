@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import NonNegative, Positive, Steps, integer, number, point
 from spgd.testbeds.core.problem import Problem, stack, stack_weights
-from spgd.testbeds.core.rules import NonNegative, Positive, Steps, number, point, whole
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -54,9 +54,9 @@ class LogisticRegression(Problem):
 @dataclass(frozen=True, kw_only=True)
 class SolverSettings:
     step: Positive
-    epochs: Annotated[int, whole(1, 10_000)]
-    batch_size: Annotated[int, whole(1, 100_000)]
-    svm_iterations: Annotated[int, whole(1, 100_000)]
+    epochs: Annotated[int, integer(1, 10_000)]
+    batch_size: Annotated[int, integer(1, 100_000)]
+    svm_iterations: Annotated[int, integer(1, 100_000)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class Settings(Testbed, Hyperparameters):
     problem = LogisticRegression
     compared = ("final_loss",)
 
-    samples: Annotated[int, whole(20, 100_000)]
+    samples: Annotated[int, integer(20, 100_000)]
     noise: NonNegative
     ridge: Annotated[float, number("of at least 1e-6", lambda ridge: ridge >= 1e-6)]
     start: Annotated[list[float], point(2)]

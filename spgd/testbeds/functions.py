@@ -8,21 +8,21 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from spgd.storage import Arrays
-from spgd.testbeds.core.formulas import FUNCTIONS
-from spgd.testbeds.core.problem import Problem, Slope, stack_weights
-from spgd.testbeds.core.rules import (
+from spgd.store.arrays import Arrays
+from spgd.study.rules import (
     Candidates,
     NonNegative,
     Positive,
     Steps,
+    integer,
     list_of,
     one_of,
-    whole,
 )
+from spgd.testbeds.core.formulas import FUNCTIONS
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
-# Scoring takes about this many coordinates at a time, which stay in the processor's cache.
+# Scoring takes about this many coordinates at a time, which stay in the CPU's cache.
 BLOCK = 100_000
 
 
@@ -48,9 +48,9 @@ class Minimisation(Problem):
     def loss(self, batch: None) -> Tensor:
         return self.function.value(self.weights[0])
 
-    def slope(self, batch: None) -> Slope:
+    def loss_and_gradient(self, batch: None) -> LossAndGradient:
         value, gradient = self.function.value_and_gradient(self.weights[0])
-        return Slope(value, value, [gradient])
+        return LossAndGradient(value, value, [gradient])
 
     def objective_at(self, batch: None, points: Tensor) -> Tensor:
         if points.numel() <= BLOCK:
@@ -73,7 +73,7 @@ class Settings(Testbed):
     compared = ("best_loss", "success")
 
     names: Annotated[list[str], list_of(one_of(*FUNCTIONS))]
-    dimensions: Annotated[list[int], list_of(whole(2, 100_000))]
+    dimensions: Annotated[list[int], list_of(integer(2, 100_000))]
     steps: Steps
     n_p: Candidates
     iter_p: Steps

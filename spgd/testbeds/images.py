@@ -14,17 +14,17 @@ from torch.nn import functional
 from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.streams import stream
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import NAME, SEED, Switch, integer, list_of, one_of
 from spgd.testbeds.core.precision import PRECISIONS, has_fast_bfloat16
-from spgd.testbeds.core.problem import Problem, Slope
-from spgd.testbeds.core.rules import NAME, SEED, Switch, list_of, one_of, whole
+from spgd.testbeds.core.problem import LossAndGradient, Problem
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 Batch = tuple[Tensor, Tensor]
 TEST_BATCH = 500
 # Many batches are augmented at once, up to about this many numbers.
 BULK = 20_000_000
-# With fewer pixels in a batch, a processor spends more on converting the weights than it saves.
+# With fewer pixels in a batch, a CPU spends more on converting the weights than it saves.
 LARGE_BATCH = 16_384
 
 
@@ -105,11 +105,11 @@ class ImageClassifier(Problem):
                 yield from zip(*(each.split(self.batch_size) for each in pairs), strict=True)
 
     def loss(self, batch: Batch) -> Tensor:
-        """In float32, unless `slope` calls it: bfloat16 is too coarse to rank nearby points."""
+        """In float32, unless it is differentiated: bfloat16 is too coarse to rank nearby points."""
         images, labels = batch
         return functional.cross_entropy(self.model(images).float(), labels)[None]
 
-    def slope(self, batch: Batch) -> Slope:
+    def loss_and_gradient(self, batch: Batch) -> LossAndGradient:
         def forward() -> tuple[Tensor, Tensor]:
             with self._autocast():
                 return self.objective(batch)
@@ -140,9 +140,9 @@ class Settings(Testbed, Hyperparameters):
     # A plain list, because dvc.yaml makes a stage of each seed.
     seeds: Annotated[list[int], list_of(SEED, empty=True)]
     dataset: Annotated[str, NAME]
-    epochs: Annotated[int, whole(1, 10_000)]
-    batch_size: Annotated[int, whole(2, 65_536)]
-    padding: Annotated[int, whole(0, 32)]
+    epochs: Annotated[int, integer(1, 10_000)]
+    batch_size: Annotated[int, integer(2, 65_536)]
+    padding: Annotated[int, integer(0, 32)]
     flip: Switch
     precision: Annotated[str, one_of(*PRECISIONS)] = "auto"
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import NonNegative, Share, Steps, Widths, integer
 from spgd.testbeds.core.classifier import Classifier
-from spgd.testbeds.core.rules import NonNegative, Share, Steps, Widths, whole
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -14,7 +14,7 @@ class Settings(Testbed, Hyperparameters):
     problem = Classifier
     compared = ("test_accuracy", "final_loss")
 
-    samples: Annotated[int, whole(100, 1_000_000)]
+    samples: Annotated[int, integer(100, 1_000_000)]
     noise: NonNegative
     test_share: Share
     hidden: Widths

@@ -7,9 +7,9 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import Positive, Steps, integer, list_of, number
 from spgd.testbeds.core.problem import Problem, stack_weights
-from spgd.testbeds.core.rules import Positive, Steps, list_of, number, whole
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -61,7 +61,7 @@ class Settings(Testbed, Hyperparameters):
     starts_on_plateau = True
     tunable = False
 
-    dimensions: Annotated[list[int], list_of(whole(2, 100_000))]
+    dimensions: Annotated[list[int], list_of(integer(2, 100_000))]
     unstable: Positive
     stable: Positive
     # Within these two limits, the closed form holds.

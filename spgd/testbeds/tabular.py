@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from spgd.datasets.catalog import Dataset
 from spgd.datasets.entries import dataset_of
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import Share, Steps, Widths, data_entry, list_of
 from spgd.testbeds.core.classifier import Classifier
-from spgd.testbeds.core.rules import Share, Steps, Widths, data_entry, list_of
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from mlflow.entities import Experiment
 
-from spgd.tracking.record import KEY_TAG, Record
+from spgd.tracking.run import KEY_TAG, Record
 
 _COLUMNS = {
     "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time "

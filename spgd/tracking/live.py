@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from spgd.errors import UserError
-from spgd.storage import read_json
-from spgd.tracking.record import Record, cell_name, experiment_name
+from spgd.store.arrays import read_json
+from spgd.tracking.run import Record, cell_name, experiment_name
 
 PAUSE = 2
 

@@ -17,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from spgd.errors import UserError
 from spgd.tracking import location
 from spgd.tracking.bulk import add_finished_runs
-from spgd.tracking.record import KEY_TAG, LIVE_TAG, Record
+from spgd.tracking.run import KEY_TAG, LIVE_TAG, Record
 
 METRICS_PER_BATCH = 900  # MLflow takes 1,000 entries at a time, parameters included.
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from spgd import results
 from spgd.errors import UserError
-from spgd.files import whole
-from spgd.storage import write_json
+from spgd.store import results
+from spgd.store.arrays import write_json
+from spgd.store.files import atomic_write
 from spgd.training.stacks import Job, Stack
 from spgd.unfinished import Unfinished
 
@@ -86,7 +86,7 @@ class Checkpoint:
     def save(self, state: State) -> None:
         torch.save(state, content := io.BytesIO())
         try:
-            with whole(self.path) as draft, draft.open("wb") as file:
+            with atomic_write(self.path) as draft, draft.open("wb") as file:
                 file.write(FORMAT + hashlib.sha256(content.getbuffer()).digest())
                 file.write(content.getbuffer())
         except OSError as error:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from spgd.errors import UserError
 from spgd.optim import PerturbedDescent
 from spgd.optim.scoring import PointScore
-from spgd.testbeds.core.problem import Problem, Slope
+from spgd.testbeds.core.problem import LossAndGradient, Problem
 
 Build = Callable[[list[Tensor]], torch.optim.Optimizer]
 
@@ -25,7 +25,7 @@ class Driver:
         self.optimizer = build(self.params)
         self.take_step = self._step_method()
 
-    def step(self, evaluate: Callable[[], Slope], batch: Any) -> None:
+    def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
         def closure() -> Tensor:
             slope = evaluate()
             for param, gradient in zip(self.params, slope.gradients, strict=True):
@@ -83,22 +83,22 @@ class Driver:
             self.take_step(closure, lambda: self.problem.objective(batch)[0])
 
 
-class GuestDriver(Driver):
+class CustomDriver(Driver):
     """For any optimizer. Unless element-wise, it sees one model's weights, layer by layer."""
 
-    def __init__(self, problem: Problem, build: Build, habits: dict[str, Any]) -> None:
-        self.habits, self.failed = habits, False
+    def __init__(self, problem: Problem, build: Build, traits: dict[str, Any]) -> None:
+        self.traits, self.failed = traits, False
         try:
             super().__init__(problem, build)
         except (TypeError, ValueError) as error:
             raise UserError(
-                f"own_optimizers: {habits['name']} cannot be built here: {error}"
+                f"own_optimizers: {traits['name']} cannot be built here: {error}"
             ) from None
         self.homes = [param.detach() for param in self.params]
         self._switch("train")
 
-    def step(self, evaluate: Callable[[], Slope], batch: Any) -> None:
-        last: list[Slope] = []
+    def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
+        last: list[LossAndGradient] = []
 
         def closure() -> Tensor:
             self._bring_home()
@@ -108,7 +108,7 @@ class GuestDriver(Driver):
                 param.grad = torch.empty_like(param).copy_(gradient.view_as(param))
             return slope.objective.sum()
 
-        if self.failed or self.habits["closure"] != "first":
+        if self.failed or self.traits["closure"] != "first":
             closure()
         try:
             if not self.failed:
@@ -131,25 +131,25 @@ class GuestDriver(Driver):
 
     @property
     def resumable(self) -> bool:
-        return super().resumable and self.habits["resumable"] and not self.failed
+        return super().resumable and self.traits["resumable"] and not self.failed
 
     def _step_method(self) -> Callable[..., object]:
         return lambda *closures: self.optimizer.step(*closures)
 
     def _params(self) -> list[Tensor]:
-        if self.habits["elementwise"] or not self.problem.stacked:
+        if self.traits["elementwise"] or not self.problem.stacked:
             return super()._params()
         return [nn.Parameter(weight[0]) for weight in self.problem.weights]
 
-    def _apart(self, slope: Slope) -> Any:
+    def _apart(self, slope: LossAndGradient) -> Any:
         if not self.problem.stacked or len(self.params) == 1:
             return slope.gradients
         return slope.gradients[0][0].split([param.numel() for param in self.params])
 
     def _call(self, closure: Callable[[], Any], batch: Any) -> None:
-        if self.habits["closure"] == "first":
+        if self.traits["closure"] == "first":
             super()._call(closure, batch)
-        elif self.habits["closure"] == "later":
+        elif self.traits["closure"] == "later":
             self.take_step(closure)
         else:
             self.take_step()

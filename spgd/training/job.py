@@ -9,19 +9,20 @@ from multiprocessing import RawArray
 import numpy as np
 import torch
 
-from spgd import __version__, results
+from spgd import __version__
 from spgd.errors import UserError
-from spgd.loading import resolve
 from spgd.optim import PerturbedDescent
-from spgd.progress import Report
-from spgd.storage import Arrays
+from spgd.running.progress import Report
+from spgd.running.workers import run_all, usable_workers
+from spgd.store import results
+from spgd.store.arrays import Arrays
+from spgd.store.loading import resolve
 from spgd.testbeds.core.problem import Problem
 from spgd.training.checkpoints import Checkpoint, Checkpoints, State
 from spgd.training.devices import describe_device, set_up
-from spgd.training.drivers import Driver, GuestDriver
+from spgd.training.drivers import CustomDriver, Driver
 from spgd.training.loop import train
 from spgd.training.stacks import Job, Stack, arrange
-from spgd.workers import run_all, usable_workers
 
 # The final weights of models this small are kept for every seed, since their Hessians cost nothing.
 FEW_WEIGHTS = 64
@@ -100,13 +101,13 @@ def set_out(job: Job, stack: Stack, device: torch.device) -> Driver:
     problem.steps = task.get("steps", problem.steps)
     if task.get("nudge"):
         for param in map(torch.detach, problem.weights):
-            # The number after 0 is too small for a processor's fast arithmetic.
+            # The number after 0 is too small for a CPU's fast arithmetic.
             param.copy_(param.nextafter(torch.where(param == 0, param, torch.inf)))
-    kind, arguments, habits = resolve(job["optimizer"]), dict(task["arguments"]), job.get("habits")
+    kind, arguments, traits = resolve(job["optimizer"]), dict(task["arguments"]), job.get("traits")
     if isinstance(kind, type) and issubclass(kind, PerturbedDescent):
-        arguments["seed"] = seeds if problem.stacked and not habits else seeds[0]
+        arguments["seed"] = seeds if problem.stacked and not traits else seeds[0]
     build = partial(kind, **arguments)
-    return GuestDriver(problem, build, habits) if habits else Driver(problem, build)
+    return CustomDriver(problem, build, traits) if traits else Driver(problem, build)
 
 
 def _train(

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from spgd.errors import UserError
 from spgd.optim.streams import stream_seed
-from spgd.storage import Arrays
-from spgd.testbeds.core.problem import Problem, Slope, flatten
+from spgd.store.arrays import Arrays
+from spgd.testbeds.core.problem import LossAndGradient, Problem, flatten
 from spgd.training import devices
 from spgd.training.checkpoints import Checkpoint, Stopped
+from spgd.training.cuda_graph import Replay
 from spgd.training.drivers import Driver
 from spgd.training.recorder import Recorder
-from spgd.training.replay import Replay
 
 SCORE_POINTS = 50
 PROGRESS_POINTS = 100
@@ -44,11 +44,11 @@ def train(
     epochs = math.ceil(problem.steps / problem.steps_per_epoch)
     score_every = math.ceil(epochs / SCORE_POINTS) * problem.steps_per_epoch
     report_every = math.ceil(epochs / PROGRESS_POINTS) if problem.stacked else 1
-    measure: Callable[[Any], tuple[Slope, Tensor]] = partial(_slope_and_norm, problem)
+    measure: Callable[[Any], tuple[LossAndGradient, Tensor]] = partial(_slope_and_norm, problem)
     if problem.replayable and devices.records_graphs(recorder.device):
         measure = Replay(measure)
 
-    def evaluate(step: int, batch: Any) -> Slope:
+    def evaluate(step: int, batch: Any) -> LossAndGradient:
         slope, norm = measure(batch)
         if step == 0 and slope.objective.numel() != cells:
             raise UserError(
@@ -96,13 +96,13 @@ def train(
     return recorder.traces() | _counters(driver.optimizer, cells)
 
 
-def _slope_and_norm(problem: Problem, batch: Any) -> tuple[Slope, Tensor]:
+def _slope_and_norm(problem: Problem, batch: Any) -> tuple[LossAndGradient, Tensor]:
     """The gradient in the shape of the optimizer's tensors, and its norm for each cell."""
-    objective, loss, gradients = slope = problem.slope(batch)
+    objective, loss, gradients = slope = problem.loss_and_gradient(batch)
     if not problem.stacked:
         return slope, torch.nn.utils.get_total_norm(gradients)
     flat = flatten(gradients)
-    return Slope(objective, loss, [flat]), torch.linalg.vector_norm(flat, dim=1)
+    return LossAndGradient(objective, loss, [flat]), torch.linalg.vector_norm(flat, dim=1)
 
 
 def _counters(optimizer: torch.optim.Optimizer, cells: int) -> Arrays:

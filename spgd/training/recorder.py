@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spgd.results import SCORE
-from spgd.storage import Arrays
-from spgd.testbeds.core.problem import Slope
+from spgd.store.arrays import Arrays
+from spgd.store.results import SCORE
+from spgd.testbeds.core.problem import LossAndGradient
 from spgd.training.drivers import Driver
 
 LIVE_POINTS = 200
@@ -30,7 +30,7 @@ class Recorder:
         self.path: list[Tensor] = []
         self.seconds, self.started = 0.0, self._now()
 
-    def record_step(self, slope: Slope, norm: Tensor) -> None:
+    def record_step(self, slope: LossAndGradient, norm: Tensor) -> None:
         step, self.steps = self.steps, self.steps + 1
         self.curves["loss"][step], self.curves["grad_norm"][step] = slope.objective, norm
         if "data_loss" in self.curves:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from spgd.loading import resolve
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.store.loading import resolve
 from spgd.testbeds.core.problem import Problem, data_key
 from spgd.training.devices import resolve_device, seed_globally
 
@@ -18,7 +18,7 @@ from spgd.training.devices import resolve_device, seed_globally
 SMALLEST_STACK = 100_000
 """Below this, the time goes on calling PyTorch, so splitting a stack gains nothing."""
 LARGEST_STACK = {"cpu": 400_000, "cuda": 50_000_000}
-"""Beyond this, a stack outgrows a processor's cache, and is enough to keep a GPU busy."""
+"""Beyond this, a stack outgrows a CPU's cache, and is enough to keep a GPU busy."""
 GPU_PAYS_FROM = 2_000_000
 """Below this, a few cores finish a task's step in the time that a GPU takes to be given it."""
 MOST_CELLS = 256
@@ -55,7 +55,7 @@ class Stack:
 def arrange(job: Job, prepared: dict[str, Arrays]) -> tuple[list[Stack], torch.device]:
     """A job's stacks, in the order of its tasks and seeds, and the device for all of them."""
     kind: type[Problem] = resolve(job["problem"])
-    together = kind.stacked and (job.get("habits") or {}).get("elementwise", True)
+    together = kind.stacked and (job.get("traits") or {}).get("elementwise", True)
     groups = [g for task in job["tasks"] for g in _groups(kind, task, job["seeds"], prepared)]
     task_size = sum(group.size if together else group.cell_size for group in groups) / len(
         job["tasks"]

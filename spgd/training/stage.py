@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from spgd import results
-from spgd.progress import Report
-from spgd.storage import Arrays
+from spgd.running.progress import Report
+from spgd.store import results
+from spgd.store.arrays import Arrays
 from spgd.training.checkpoints import Checkpoints
 from spgd.training.job import run_job
 from spgd.training.stacks import Job

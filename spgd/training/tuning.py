@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from torch.quasirandom import SobolEngine
 
-from spgd import results
+from spgd.analysis.outcome import has_diverged, outcome
 from spgd.errors import UserError
-from spgd.outcome import has_diverged, outcome
-from spgd.progress import Report
-from spgd.storage import Arrays
+from spgd.running.progress import Report
+from spgd.store import results
+from spgd.store.arrays import Arrays
 from spgd.training.checkpoints import Checkpoints
 from spgd.training.job import run_job
 from spgd.training.stacks import Job

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from spgd.analysis import pairs
+from spgd.analysis import deltas as pairs
+from spgd.analysis.deltas import Side
 from spgd.analysis.paired import Comparison, paired_table
-from spgd.analysis.pairs import Side
 from spgd.analysis.pooled import pooled_table
 from spgd.analysis.verdicts import judge
 

@@ -11,9 +11,9 @@ from statsmodels.stats.weightstats import ttost_paired
 
 from spgd.analysis.ablation import cheapest_near_best
 from spgd.analysis.cells import COLUMNS
-from spgd.analysis.pairs import Pairs, Side
+from spgd.analysis.deltas import Pairs, Side
+from spgd.analysis.outcome import HIGHER_IS_BETTER
 from spgd.analysis.verdicts import judge
-from spgd.outcome import HIGHER_IS_BETTER
 
 nan = math.nan
 STEPS = 100

@@ -17,8 +17,8 @@ from spgd.curvature.hessian import _lanczos, label
 from spgd.curvature.points import measure
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
-from spgd.results import write_results
-from spgd.storage import write_groups, write_json
+from spgd.store.arrays import write_groups, write_json
+from spgd.store.results import write_results
 from spgd.testbeds.core.formulas import FUNCTIONS
 from spgd.training.job import run_job
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from project import PACED, eventually, retrained, working_in
 
-from spgd.launching import local
+from spgd.running import local
 
 STAGES = {f"train@{bed}-{name}" for bed in ("moons", "convex") for name in ("sgd", "paced")}
 needs_slurm = pytest.mark.skipif(

@@ -18,7 +18,7 @@ from project import Project, retrained, stages_run
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from spgd.storage import read_groups
+from spgd.store.arrays import read_groups
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 CELLS = {"functions": 120, "moons": 10, "ablation": 8, "tabular": 20, "images": 5, "completion": 10}
@@ -247,7 +247,7 @@ def test_without_latex_the_pdf_is_built_once_it_is_installed(copy, tmp_path):
 def test_bad_input_stops_in_the_plan_with_one_line_and_loses_nothing(copy):
     log = copy.run("dvc", "exp", "run", "-S", "optimizer.n_p=0", fails=True)
     assert stages_run(log) == {"plan"}
-    assert "error: optimizer.n_p: got 0; allowed: null or a whole number from 1 to 1,000\n" in log
+    assert "error: optimizer.n_p: got 0; allowed: null or an integer from 1 to 1,000\n" in log
     assert "Traceback" not in log
     copy.run("git", "checkout", "params.yaml")
     assert stages_run(copy.run("dvc", "repro")) == {"plan"}

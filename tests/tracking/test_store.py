@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from spgd.errors import UserError
 from spgd.tracking.bulk import add_finished_runs
 from spgd.tracking.location import sqlite_uri
-from spgd.tracking.record import Record
+from spgd.tracking.run import Record
 from spgd.tracking.store import open_store
 
 

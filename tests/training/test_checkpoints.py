@@ -6,8 +6,8 @@ import pytest
 from support import TINY_IMAGES, plan, prepared, tiny_images
 
 from spgd import paths
-from spgd.files import whole, write_text
-from spgd.storage import write_groups, write_json
+from spgd.store.arrays import write_groups, write_json
+from spgd.store.files import atomic_write, write_text
 from spgd.training.checkpoints import Checkpoints, Stopped
 from spgd.training.stage import run_stage
 from spgd.unfinished import Unfinished
@@ -146,7 +146,7 @@ def test_training_goes_on_when_no_checkpoint_fits_on_the_disk(monkeypatch, capsy
     monkeypatch.setattr("os.fsync", full)
     assert_identical(run(work, data), expected)
     assert "No checkpoint could be saved" in capsys.readouterr().err
-    with pytest.raises(OSError, match=r"kept\.txt"), whole(kept) as draft:
+    with pytest.raises(OSError, match=r"kept\.txt"), atomic_write(kept) as draft:
         draft.write_text("new")
     assert [file.read_text() for file in paths.RUNS.iterdir()] == ["old"]
     assert not list(work.folder.iterdir())

@@ -7,9 +7,9 @@ import pytest
 from support import OPTIMIZERS, TINY_IMAGES, plan, prepared, tiny_images, trained
 
 from benchmarks.plain.models import plain_cell
+from spgd.analysis.outcome import outcome
 from spgd.errors import UserError
-from spgd.outcome import outcome
-from spgd.results import cells
+from spgd.store.results import cells
 from spgd.training.job import run_job
 from spgd.training.stage import run_stage
 from spgd.training.tuning import tune, validation_split

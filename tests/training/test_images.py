@@ -98,7 +98,8 @@ def test_gradients_take_the_reduced_precision_and_candidates_do_not(device):
     (batch,) = full.batches()
     assert torch.equal(reduced.loss(batch), full.loss(batch))
     exact, rough = (
-        torch.cat([g.flatten() for g in p.slope(batch).gradients]) for p in (full, reduced)
+        torch.cat([g.flatten() for g in p.loss_and_gradient(batch).gradients])
+        for p in (full, reduced)
     )
     assert rough.dtype == torch.float32
     assert 0.9 < torch.cosine_similarity(exact, rough, dim=0) < 0.99999

@@ -106,8 +106,10 @@ def test_written_gradients_match_autograd(name, more):
     job = plan(small(name, **more))[f"train/{name}-sgd"]
     for stack in arrange(job, prepared(name, small(name, **more)))[0]:
         problem = replace(stack, seeds=[1, 2], data=stack.data[:1] * 2).build(torch.device("cpu"))
-        written = problem.slope(None)
-        torch.testing.assert_close(written, Problem.slope(problem, None), rtol=1e-4, atol=1e-6)
+        written = problem.loss_and_gradient(None)
+        torch.testing.assert_close(
+            written, Problem.loss_and_gradient(problem, None), rtol=1e-4, atol=1e-6
+        )
 
 
 @given(st.lists(st.integers(0, 999), min_size=1, max_size=600, unique=True), st.integers(2, 9000))

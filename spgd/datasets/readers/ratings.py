@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from spgd.datasets.readers.grid import Options, Unusable, read_grid
 from spgd.datasets.readers.values import interpret
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 MIN_RATINGS = 20
 _USUAL_NAMES = {
@@ -72,7 +72,7 @@ def _columns(names: list[str], options: Options) -> list[str]:
 
 
 def _numbered(ids: pd.Series) -> np.ndarray:
-    """From 0, with whole numbers in their natural order."""
+    """From 0, with integers in their natural order."""
     codes, distinct = pd.factorize(ids.str.removesuffix(".0"))
     order = np.lexsort([distinct.to_numpy(str), distinct.str.len()])
     return np.argsort(order)[codes]

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from spgd.datasets.catalog import Dataset
-from spgd.files import whole
+from spgd.store.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -19,5 +19,5 @@ class Access:
 def fetch(dataset: Dataset, access: Access, target: Path) -> str | None:
     """Return what was understood, for a data set that is not in the catalog."""
     source = import_module(f"{__name__}.{dataset.source.replace('-', '_')}")
-    with whole(target) as draft:
+    with atomic_write(target) as draft:
         return source.fetch(dataset, access, draft)

@@ -10,7 +10,7 @@ from spgd.datasets.readers.ratings import read_ratings
 from spgd.datasets.readers.tables import clean_table
 from spgd.datasets.sources import Access
 from spgd.errors import UserError
-from spgd.loading import locate
+from spgd.store.loading import locate
 
 
 def fetch(dataset: Dataset, access: Access, target: Path) -> str:

@@ -16,7 +16,7 @@ from spgd.datasets.readers.grid import Unusable, read_arff, read_grid
 from spgd.datasets.readers.tables import clean_table
 from spgd.datasets.sources import Access
 from spgd.errors import UserError
-from spgd.storage import read_json, write_json
+from spgd.store.arrays import read_json, write_json
 
 SERVER = "https://www.openml.org"
 

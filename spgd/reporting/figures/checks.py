@@ -2,13 +2,13 @@
 
 from matplotlib.figure import Figure
 
-from spgd import results
 from spgd.analysis.curves import BEST
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.study import Study
 from spgd.reporting import labels
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.style import add_legend, line_style, marker, task_panels
+from spgd.store import results
 
 
 def costs(study: Study, metrics: Metrics) -> Figure | None:

@@ -12,7 +12,7 @@ from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import PALE, add_legend, marker, name_of, panels, task_panels
 from spgd.reporting.labels import COLOURS
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 OPTIMA = {"rosenbrock": (1, 1), "peaks": (0.228, -1.626), "easom": (np.pi, np.pi), "levi13": (1, 1)}
 STAR = {"color": "#F0E442", "mec": "black", "mew": 0.5, "ms": 9}

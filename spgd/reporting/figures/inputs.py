@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from spgd.analysis.study import Task, Testbed
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from spgd.files import whole
 from spgd.reporting import labels
 from spgd.reporting.labels import COLOURS
+from spgd.store.files import atomic_write
 
 TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
 
@@ -88,9 +88,9 @@ def add_legend(figure: Figure, optimizers: Iterable[str], extra: Sequence[Artist
 
 
 def save(figure: Figure, stem: Path) -> None:
-    with whole(stem.with_suffix(".png")) as draft:
+    with atomic_write(stem.with_suffix(".png")) as draft:
         figure.savefig(draft, metadata={"Software": None})
     figure.set_layout_engine("none")
     # Without a date, the same figure gives the same bytes.
-    with whole(stem.with_suffix(".pdf")) as draft:
+    with atomic_write(stem.with_suffix(".pdf")) as draft:
         figure.savefig(draft, metadata={"CreationDate": None})

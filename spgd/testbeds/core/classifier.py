@@ -6,11 +6,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from spgd.storage import Arrays
-from spgd.testbeds.core.problem import Problem, Slope, stack, stack_weights
+from spgd.store.arrays import Arrays
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.products import product
 
-# A processor takes long tables in blocks, whose activations stay in its cache.
+# A CPU takes long tables in blocks, whose activations stay in its cache.
 BLOCK_ROWS = 4096
 
 
@@ -52,10 +52,10 @@ class Classifier(Problem):
             _total([self._summed_loss(self._forward(x)[-1], y) for x, y in self.blocks]) / self.rows
         )
 
-    def slope(self, batch: None) -> Slope:
+    def loss_and_gradient(self, batch: None) -> LossAndGradient:
         blocks = [self._backpropagate(x, y) for x, y in self.blocks]
         loss, *gradients = map(_total, zip(*blocks, strict=True))
-        return Slope(loss := loss / self.rows, loss, gradients)
+        return LossAndGradient(loss := loss / self.rows, loss, gradients)
 
     def scores(self) -> dict[str, Tensor]:
         logits = self._forward(self.test_x)[-1]

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from spgd.errors import UserError
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
 
 
-class Slope(NamedTuple):
+class LossAndGradient(NamedTuple):
     objective: Tensor
     loss: Tensor
     """The objective without the penalty."""
@@ -40,7 +40,7 @@ class Problem(ABC):
     resumable: ClassVar[bool] = False
     """Whether all that training changes is in its weights and modules, as it is if `pure`."""
     replayable: ClassVar[bool] = False
-    """Whether `slope` suits a CUDA graph: it never reads a tensor's value into Python."""
+    """Whether its gradient suits a CUDA graph: it never reads a tensor's value into Python."""
 
     weights: list[Tensor]
     steps: int
@@ -70,7 +70,7 @@ class Problem(ABC):
         loss, penalty = self.loss(batch), self.penalty()
         return (loss if penalty is None else loss + penalty), loss
 
-    def slope(self, batch: Any) -> Slope:
+    def loss_and_gradient(self, batch: Any) -> LossAndGradient:
         """Differentiate by autograd. On a small model a formula is up to three times faster."""
         return self._differentiate(partial(self.objective, batch))
 
@@ -83,7 +83,7 @@ class Problem(ABC):
     def check(self) -> None:
         name, weights = type(self).__name__, getattr(self, "weights", None)
         if not isinstance(getattr(self, "steps", None), int) or self.steps < 1:
-            raise UserError(f"{name} must set self.steps to a whole number of at least 1")
+            raise UserError(f"{name} must set self.steps to an integer of at least 1")
         if not (isinstance(weights, list) and weights):
             raise UserError(f"{name} must set self.weights to a list of tensors")
         if self.stacked and not isinstance(weights, StackedWeights):
@@ -107,7 +107,7 @@ class Problem(ABC):
         self.position.copy_(here)
         return torch.stack(values)
 
-    def _differentiate(self, forward: Callable[[], tuple[Tensor, Tensor]]) -> Slope:
+    def _differentiate(self, forward: Callable[[], tuple[Tensor, Tensor]]) -> LossAndGradient:
         for weight in self.weights:
             weight.requires_grad_().grad = None
         with torch.enable_grad():
@@ -115,7 +115,7 @@ class Problem(ABC):
             # Cells share no weights, so the gradient of the sum is each cell's own.
             objective.sum().backward()
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights]
-        return Slope(objective.detach(), loss.detach(), gradients)
+        return LossAndGradient(objective.detach(), loss.detach(), gradients)
 
 
 class StackedWeights(list[Tensor]):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 # Below this many multiplications, calling oneDNN costs more than it saves.
 ONEDNN_FROM = 1_500_000
-# MKL, which `bmm` calls, leaves AVX-512 unused on AMD processors. oneDNN is twice as fast there.
+# MKL, which `bmm` calls, leaves AVX-512 unused on AMD CPUs. oneDNN is twice as fast there.
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )

@@ -10,9 +10,9 @@ import numpy as np
 
 from spgd.datasets.catalog import Dataset
 from spgd.errors import UserError
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.study.rules import Candidates, NonNegative, Positive, Seeds, Steps
 from spgd.testbeds.core.problem import Problem, data_key
-from spgd.testbeds.core.rules import Candidates, NonNegative, Positive, Seeds, Steps
 
 MAX_PREPARED_BYTES = 16 * 10**9
 

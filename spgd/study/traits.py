@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from spgd.errors import UserError
 from spgd.optim import PerturbedDescent
-from spgd.planning.optimizers import Choice
-from spgd.planning.own_code import explain, load_code
-from spgd.testbeds.core.rules import LABEL, Rule, Switch, or_null, text
+from spgd.study.custom import explain, load_code
+from spgd.study.optimizers import Choice
+from spgd.study.rules import LABEL, Rule, Switch, or_null, text
 
 TRIAL_STEPS = 12
 _RATES = ("lr", "adam_lr")
@@ -48,7 +48,7 @@ _SPANS = Rule(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guest:
+class CustomOptimizer:
     path: Annotated[str, _PATH]
     arguments: Annotated[dict[str, Any], _ARGUMENTS] = field(default_factory=dict)
     elementwise: Switch = False
@@ -56,7 +56,7 @@ class Guest:
     label: Annotated[str | None, or_null(LABEL)] = None
 
 
-def admit(name: str, guest: Guest) -> Choice:
+def probe(name: str, guest: CustomOptimizer) -> Choice:
     key = f"own_optimizers.{name}"
     code, arguments = load_code(guest.path, f"{key}.path"), dict(guest.arguments)
     takes = {"lr": arguments.pop("lr")} if arguments.get("lr") in _RATES else {}
@@ -65,12 +65,12 @@ def admit(name: str, guest: Guest) -> Choice:
         lr = arguments.get("lr", default and default.default)
         if not takes and isinstance(lr, int | float):
             arguments["lr"] = float(lr)
-        habits = _Trial(code.found, arguments | dict.fromkeys(takes, 0.01)).habits(
+        traits = _Trial(code.found, arguments | dict.fromkeys(takes, 0.01)).traits(
             guest.elementwise
         )
     except Exception as error:
         raise UserError(f"{key}: {guest.path} failed in a trial run: {explain(error)}") from None
-    if guest.elementwise and not habits["elementwise"]:
+    if guest.elementwise and not traits["elementwise"]:
         raise UserError(
             f"{key}.elementwise: in a trial run, one weight's step depended on others, so stacking "
             "would couple the seeds; allowed: false"
@@ -78,9 +78,9 @@ def admit(name: str, guest: Guest) -> Choice:
     for argument in guest.tune:
         if type(arguments.get(argument)) not in (int, float) or not arguments[argument] > 0:
             raise UserError(f"{key}.tune.{argument}: needs a number above 0 in {key}.arguments")
-    habits["name"] = name
-    habits["code"] = code.version if code.files else _library_version(guest.path)
-    return Choice(guest.path, takes, arguments, guest.tune, habits, code.files, guest.label or name)
+    traits["name"] = name
+    traits["code"] = code.version if code.files else _library_version(guest.path)
+    return Choice(guest.path, takes, arguments, guest.tune, traits, code.files, guest.label or name)
 
 
 def _library_version(import_path: str) -> str:
@@ -95,7 +95,7 @@ class _Trial:
         self.kind, self.arguments = kind, arguments
         self.start = torch.linspace(-1, 2, 16)
 
-    def habits(self, stacked: bool) -> dict[str, Any]:
+    def traits(self, stacked: bool) -> dict[str, Any]:
         try:
             shapes, (path, points) = _LAYER, self._run(_LAYER)
         except ValueError:  # Some optimizers take only matrices, and some testbeds have no more.

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all. It imports nothing heavy, so that commands start at once."""
+"""Atomic writes and JSON. It imports nothing heavy, so that commands start at once."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a draft to write, with the same suffix. It becomes `path` once it is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".partial.{os.getpid()}.{path.name}")
@@ -25,5 +25,5 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")

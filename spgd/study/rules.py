@@ -19,10 +19,10 @@ class Rule:
     normalise: Callable[[Any], Any] = lambda value: value
 
 
-def whole(low: int, high: int) -> Rule:
+def integer(low: int, high: int) -> Rule:
     # Not isinstance: to Python, True is an int.
     return Rule(
-        f"a whole number from {low:,} to {high:,}",
+        f"an integer from {low:,} to {high:,}",
         lambda value: type(value) is int and low <= value <= high,
     )
 
@@ -81,9 +81,9 @@ def or_null(rule: Rule) -> Rule:
     )
 
 
-SEED = whole(0, 2**32 - 1)
-STEPS = whole(1, 1_000_000)
-CANDIDATES = whole(1, 1_000)
+SEED = integer(0, 2**32 - 1)
+STEPS = integer(1, 1_000_000)
+CANDIDATES = integer(1, 1_000)
 POSITIVE = number("above 0", lambda value: value > 0)
 NON_NEGATIVE = number("of at least 0", lambda value: value >= 0)
 
@@ -93,7 +93,7 @@ LABEL = Rule(
     lambda value: isinstance(value, str) and value.isprintable() and 0 < len(value.strip()) <= 60,
 )
 
-_SEED_COUNT, _SEED_LIST = whole(1, MAX_SEEDS), list_of(SEED)
+_SEED_COUNT, _SEED_LIST = integer(1, MAX_SEEDS), list_of(SEED)
 SEEDS = Rule(
     f"how many seeds ({_SEED_COUNT.allowed}), or {_SEED_LIST.allowed}",
     lambda value: _SEED_COUNT.holds(value) or _SEED_LIST.holds(value),
@@ -106,12 +106,12 @@ Candidates = Annotated[int, CANDIDATES]
 Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NON_NEGATIVE]
 Share = Annotated[float, number("from 0.05 to 0.95", lambda value: 0.05 <= value <= 0.95)]
-Widths = Annotated[list[int], list_of(whole(1, 4096), empty=True, repeats=True)]
+Widths = Annotated[list[int], list_of(integer(1, 4096), empty=True, repeats=True)]
 Switch = Annotated[bool, Rule("true or false", lambda value: isinstance(value, bool))]
 
 # For the fields of a user's testbed, which need not carry a rule.
 BY_TYPE: dict[Any, Rule] = {
-    int: whole(0, 10**12),
+    int: integer(0, 10**12),
     float: number("of any sign", lambda value: True),
     bool: Switch.__metadata__[0],  # type: ignore[attr-defined]
     str: Rule("text", lambda value: isinstance(value, str)),

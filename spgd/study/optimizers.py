@@ -16,7 +16,7 @@ class Choice:
     fixed: dict[str, Any] = field(default_factory=dict)
     spans: dict[str, float] = field(default_factory=dict)
     """Besides `lr`, the arguments that tuning may multiply or divide, and by how much at most."""
-    habits: dict[str, Any] | None = None
+    traits: dict[str, Any] | None = None
     """For a user's own: what a trial run showed, and the version of its code."""
     files: list[Path] = field(default_factory=list)
     label: str | None = None
@@ -24,7 +24,7 @@ class Choice:
     @property
     def costly(self) -> bool:
         """Whether it evaluates the loss more than once a step."""
-        return self.habits["costly"] if self.habits else "n_p" in self.takes
+        return self.traits["costly"] if self.traits else "n_p" in self.takes
 
     def arguments(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {argument: settings[name] for argument, name in self.takes.items()} | self.fixed

@@ -15,9 +15,9 @@ from spgd.analysis.cells import KEY
 from spgd.analysis.curves import curve
 from spgd.analysis.study import Run, Study, Testbed
 from spgd.reporting.labels import COLOURS
-from spgd.results import SCORE
-from spgd.storage import read_json
-from spgd.tracking.record import Record, cell_name, experiment_name
+from spgd.store.arrays import read_json
+from spgd.store.results import SCORE
+from spgd.tracking.run import Record, cell_name, experiment_name
 
 CURVE_POINTS = 20
 STUDIES = "spgd/reports"

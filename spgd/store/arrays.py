@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spgd.files import whole, write_text
+from spgd.store.files import atomic_write, write_text
 
 Arrays = dict[str, np.ndarray]
 
@@ -25,7 +25,7 @@ def write_groups(path: Path, groups: Mapping[str, Arrays]) -> None:
     members: dict[str, Any] = {
         f"{group}/{name}": array for group in groups for name, array in groups[group].items()
     }
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         np.savez(draft, **members)
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import ROOT, plan, settings
 
 from spgd.errors import UserError
-from spgd.planning.params import parse_params, read_params
-from spgd.planning.plan import make_plan
+from spgd.study.params import parse_params, read_params
+from spgd.study.plan import make_plan
 
 
 def changed_jobs(changes):
@@ -77,9 +77,9 @@ def test_overrides_leave_the_ablation_grid_alone():
 @pytest.mark.parametrize(
     ("key", "value", "allowed"),
     [
-        ("optimizer.n_p", 0, "a whole number from 1"),
-        ("optimizer.n_p", True, "a whole number from 1"),
-        ("optimizer.n_p", 2.5, "a whole number from 1"),
+        ("optimizer.n_p", 0, "an integer from 1"),
+        ("optimizer.n_p", True, "an integer from 1"),
+        ("optimizer.n_p", 2.5, "an integer from 1"),
         ("optimizer.amp", -0.1, "a number of at least 0"),
         ("optimizer.np", 10, "n_p, iter_p, amp, noise"),
         ("optimiser", {}, "optimizers, optimizer"),
@@ -158,7 +158,7 @@ def test_params_as_dvc_and_windows_editors_save_them(tmp_path, encoding):
 
 
 def test_the_settings_of_the_first_release_still_give_a_plan():
-    files = make_plan(read_params(ROOT / "tests/planning/params-0.1.0.yaml"))
+    files = make_plan(read_params(ROOT / "tests/study/params-0.1.0.yaml"))
     assert [task["name"] for task in files["train/moons-sgd"]["tasks"]] == ["moons", "nudged:moons"]
     assert files["study"]["margins"] == settings()["margins"]
     assert files["study"]["variants"]["tuned"] == {}

@@ -1,4 +1,4 @@
-"""Spreading independent pieces of work over the processor's cores."""
+"""Spreading independent pieces of work over the CPU's cores."""
 
 import ctypes
 import multiprocessing

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, fields
 from itertools import count, islice
 from typing import Any
 
-from spgd import results
+from spgd.analysis.outcome import FROM_THE_LOSS, HIGHER_IS_BETTER
 from spgd.errors import UserError
-from spgd.loading import import_path, portable
-from spgd.outcome import FROM_THE_LOSS, HIGHER_IS_BETTER
-from spgd.planning.checks import selected
-from spgd.planning.optimizers import REFERENCE
-from spgd.planning.params import TESTBEDS, Params
+from spgd.store import results
+from spgd.store.loading import import_path, portable
+from spgd.study.checks import selected
+from spgd.study.optimizers import REFERENCE
+from spgd.study.params import TESTBEDS, Params
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 FIRST_TRIAL_SEED = 1_000_000
@@ -115,7 +115,7 @@ class Jobs:
 
     def _optimizer(self, name: str) -> dict[str, Any]:
         choice = self.params.choices[name]
-        return {"optimizer": choice.import_path, "habits": choice.habits}
+        return {"optimizer": choice.import_path, "traits": choice.traits}
 
     def _nudged_runs(self, optimizer: str) -> list[dict[str, Any]]:
         tasks = self.variant(results.NUDGED) if optimizer == REFERENCE else []

@@ -9,7 +9,7 @@ from support import NO_CONTROLS, plan, prepared, trained
 
 from benchmarks.plain.models import plain_model
 from spgd.errors import UserError
-from spgd.loading import resolve
+from spgd.store.loading import resolve
 
 pytestmark = pytest.mark.usefixtures("own_files")
 OPTIMIZERS = '''

@@ -5,15 +5,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from spgd import paths, results
-from spgd.costs import evaluations
+from spgd import paths
 from spgd.datasets.catalog import SOURCES
 from spgd.errors import UserError
-from spgd.loading import fingerprint, import_path, locate
-from spgd.planning.jobs import Jobs
-from spgd.planning.optimizers import REFERENCE
-from spgd.planning.params import TESTBEDS, Params
-from spgd.planning.solvers import describe_solvers, solver_job
+from spgd.store import results
+from spgd.store.loading import fingerprint, import_path, locate
+from spgd.study.costs import evaluations
+from spgd.study.jobs import Jobs
+from spgd.study.optimizers import REFERENCE
+from spgd.study.params import TESTBEDS, Params
+from spgd.study.solvers import describe_solvers, solver_job
 from spgd.testbeds import convex
 from spgd.testbeds.core.testbed import Task
 from spgd.training.devices import resolve_device
@@ -77,7 +78,7 @@ def make_plan(params: Params) -> dict[str, Any]:
                 "arguments": choice.fixed | choice.takes,
             }
             for name, choice in params.choices.items()
-            if choice.habits
+            if choice.traits
         },
         "margins": asdict(params.margins),
         "tuning": asdict(params.tuning),

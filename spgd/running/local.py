@@ -8,8 +8,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock
 
-from spgd.launching.pipeline import Stage
-from spgd.workers import usable_workers
+from spgd.running.pipeline import Stage
+from spgd.running.workers import usable_workers
 
 
 class Local:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spgd.errors import UserError
-from spgd.storage import Arrays, read_groups, write_groups
+from spgd.store.arrays import Arrays, read_groups, write_groups
 
 FORMAT = 1
 SCORE = "score."

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
-from spgd.planning.blocks import refusal
-from spgd.testbeds.core.rules import NON_NEGATIVE, Rule, Share, whole
+from spgd.study.rules import NON_NEGATIVE, Rule, Share, integer
+from spgd.study.validation import refusal
 from spgd.testbeds.core.testbed import Task, Testbed
 
 _WORDS = ("all", "full-batch", "none")
@@ -40,15 +40,15 @@ class Controls:
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     tasks: Selection = ("none",)
-    trials: Annotated[int, whole(5, 1_000)] = 16
-    seeds: Annotated[int, whole(1, 100)] = 3
+    trials: Annotated[int, integer(5, 1_000)] = 16
+    seeds: Annotated[int, integer(1, 100)] = 3
     validation_share: Share = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Curvature:
     tasks: Selection = ("full-batch",)
-    seeds: Annotated[int, whole(1, 1_000)] = 1
+    seeds: Annotated[int, integer(1, 1_000)] = 1
 
 
 def selected(selection: Collection[str], name: str, testbed: Testbed) -> list[Task]:

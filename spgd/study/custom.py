@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spgd.analysis.outcome import KNOWN_METRICS
 from spgd.errors import UserError
-from spgd.loading import fingerprint, resolve_anew
-from spgd.outcome import KNOWN_METRICS
+from spgd.store.loading import fingerprint, resolve_anew
 from spgd.testbeds.core.testbed import Testbed
 
 

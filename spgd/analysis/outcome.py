@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spgd.results import SCORE
-from spgd.storage import Arrays
+from spgd.store.arrays import Arrays
+from spgd.store.results import SCORE
 
 BLOW_UP = 1e4
 HIGHER_IS_BETTER = {"test_accuracy", "train_accuracy", "success"}

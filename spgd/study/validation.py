@@ -6,7 +6,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from spgd.errors import UserError
-from spgd.testbeds.core.rules import BY_TYPE, Rule
+from spgd.study.rules import BY_TYPE, Rule
 
 PROFILES = ("quick", "paper")
 Block = TypeVar("Block")

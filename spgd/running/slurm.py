@@ -12,7 +12,7 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from spgd.errors import UserError
-from spgd.launching.pipeline import Stage
+from spgd.running.pipeline import Stage
 from spgd.unfinished import STOPPED
 
 # The time that a stage gets to save, of the 90 seconds' notice that submitit asks for.

@@ -14,15 +14,12 @@ import spgd.testbeds
 from spgd import paths
 from spgd.datasets import catalog
 from spgd.errors import UserError
-from spgd.loading import locate
 from spgd.optim.candidates import NOISES
-from spgd.planning.blocks import PROFILES, check_keys, parse_block, parse_value, refusal
-from spgd.planning.checks import Controls, Curvature, Margins, Tuning, check_selection
-from spgd.planning.guests import Guest, admit
-from spgd.planning.optimizers import OPTIMIZERS, Choice
-from spgd.planning.own_code import Code, check_testbed, load_code
-from spgd.testbeds import images
-from spgd.testbeds.core.rules import (
+from spgd.store.loading import locate
+from spgd.study.checks import Controls, Curvature, Margins, Tuning, check_selection
+from spgd.study.custom import Code, check_testbed, load_code
+from spgd.study.optimizers import OPTIMIZERS, Choice
+from spgd.study.rules import (
     CANDIDATES,
     NAME,
     NON_NEGATIVE,
@@ -33,6 +30,9 @@ from spgd.testbeds.core.rules import (
     or_null,
     text,
 )
+from spgd.study.traits import CustomOptimizer, probe
+from spgd.study.validation import PROFILES, check_keys, parse_block, parse_value, refusal
+from spgd.testbeds import images
 from spgd.testbeds.core.testbed import Testbed
 
 TESTBEDS: dict[str, type[Testbed]] = {
@@ -182,9 +182,9 @@ def _add_optimizers(params: Params) -> None:
             raise UserError(
                 f"own_optimizers.{name}: that name is taken; choose another, and set label"
             )
-        guests[name] = parse_block(Guest, block, f"own_optimizers.{name}", params.profile)
+        guests[name] = parse_block(CustomOptimizer, block, f"own_optimizers.{name}", params.profile)
     parse_value(list_of(one_of(*OPTIMIZERS, *guests)), params.optimizers, "optimizers")
     if params.candidate != "spgd" or guests.keys() & {*params.optimizers}:
         parse_value(one_of(*params.optimizers), params.candidate, "candidate")
     for name in params.optimizers:
-        params.choices[name] = OPTIMIZERS.get(name) or admit(name, guests[name])
+        params.choices[name] = OPTIMIZERS.get(name) or probe(name, guests[name])

@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 
 from spgd import paths
 from spgd.errors import UserError
-from spgd.launching.local import Local
-from spgd.launching.pipeline import Stage, repro, stale_stages
-from spgd.launching.slurm import Resources, Slurm, check_slurm
 from spgd.project.lock import SET_ASIDE, set_aside_if_damaged
+from spgd.running.local import Local
+from spgd.running.pipeline import Stage, repro, stale_stages
+from spgd.running.slurm import Resources, Slurm, check_slurm
 from spgd.tracking.live import following
 
 SHOW_EVERY = 10

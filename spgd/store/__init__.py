@@ -1,0 +1,1 @@
+"""What is kept on the disk: trained cells, result files, checkpoints, and what made them."""
