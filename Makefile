@@ -7,8 +7,6 @@ READY := .venv/.ready
 .PHONY: report setup test lint constraints
 
 report: $(READY)
-	@# Tells DVC that a report which was waiting for LaTeX can now have its PDF.
-	@if command -v pdflatex >/dev/null; then rm -f .spgd/awaiting-latex/installed-software; fi
 	$(RUN) dvc repro
 	@echo "The report: $$(ls report/report.pdf report/report.html 2>/dev/null | xargs)"
 

@@ -4,7 +4,7 @@
 profile: quick
 device: auto # or cpu, cuda, cuda:1, …
 
-# Images run apart from these, one stage for each of images.seeds.
+# Besides these, images runs unless images.seeds is [].
 testbeds: [functions, moons, ablation, tabular, completion, saddle, convex]
 optimizers: [sgd, adam, pgd, rpgd, spgd]
 candidate: spgd # the optimizer that the report is about
@@ -104,7 +104,7 @@ tabular:
 
 images:
   dataset: {quick: digit-images, paper: cifar-10}
-  seeds: [0, 1, 2] # always a list; [] turns the testbed off
+  seeds: [0, 1, 2] # [] turns the testbed off
   epochs: {quick: 2, paper: 50}
   batch_size: {quick: 32, paper: 128}
   # Random crops and mirror images suit photographs, not centred 8 × 8 digits.

@@ -5,6 +5,9 @@ on a CPU just enough steps to include a phase.
 """
 
 import argparse
+from contextlib import chdir
+from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,12 @@ import torch
 
 from benchmarks.plain.images import plain_image_cell
 from benchmarks.timing import print_header, print_pair, product, timed
-from spgd.store.arrays import Arrays
+from spgd import paths
+from spgd.store.arrays import Arrays, write_groups
+from spgd.store.sources import release
+from spgd.study.cell import Cell, Data, PlannedTask, Prepared, training_code
+from spgd.study.optimizers import OPTIMIZERS
+from spgd.training.data import describe_arrays
 from spgd.training.devices import describe_device
 
 SETUP = {"epochs": 50, "batch_size": 128, "padding": 4, "flip": True, "precision": "auto"}
@@ -33,17 +41,41 @@ def plain(task: dict[str, Any], arrays: Arrays, device: str) -> list[float]:
     return plain_image_cell(task, arrays, "spgd", 0, torch.device(device)).losses[-1:]
 
 
+def spgd_cell(setup: dict[str, Any], arrays: Arrays, device: str) -> Cell:
+    """Made by hand, since planning needs packages that a GPU node may lack."""
+    prepared, optimizer = Prepared("images", "random", False), OPTIMIZERS["spgd"]
+    write_groups(paths.PREPARED / "images.npz", {"random": arrays})
+    names: dict[str, Any] = {"testbed": "images", "name": "random", "data": "random"}
+    problem = "spgd.testbeds.images:ImageClassifier"
+    task = PlannedTask(
+        **names,
+        prepared=prepared,
+        problem=problem,
+        setup=setup,
+        arguments={},
+        device=device,
+        large=True,
+    )
+    return Cell(
+        task=task,
+        optimizer=replace(optimizer, arguments=ARGUMENTS),
+        seed=0,
+        data=Data(group="random", **describe_arrays(arrays)),
+        code=training_code(task, optimizer),
+        torch=release(torch.__version__),
+    )
+
+
 def compare(device: str, epochs: int | None = None, images: int | None = None) -> None:
     on_cpu = device == "cpu"
     setup = SETUP | {"epochs": epochs or (1 if on_cpu else SETUP["epochs"])}
     images = images or (201 * 128 if on_cpu else 50_000)
     # The plain loop does not score, so the product gets next to nothing to score.
     arrays = random_pictures(images, test=10)
-    task = {"name": "", "data": "", "setup": setup, "arguments": ARGUMENTS}
-    job = {"problem": "spgd.testbeds.images:ImageClassifier", "optimizer": "spgd.optim:SPGD"}
-    cell = job | {"device": device, "seeds": [0], "tasks": [task]}
     name = f"images, {setup['epochs']} × {images:,}, {describe_device(torch.device(device))}"
-    print_pair(name, timed(plain, task, arrays, device), timed(product, [cell], {"": arrays}))
+    theirs = timed(plain, {"setup": setup, "arguments": ARGUMENTS}, arrays, device)
+    with TemporaryDirectory() as folder, chdir(folder):
+        print_pair(name, theirs, timed(product, [spgd_cell(setup, arrays, device)]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """SPGD beside the plain loop on inputs far larger than the study's, for a hundred steps."""
 
 import argparse
+from contextlib import chdir
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,15 @@ import pandas as pd
 from benchmarks.images import HEADER
 from benchmarks.speed import compare
 from benchmarks.timing import print_header
-from benchmarks.workspace import changed_settings
+from benchmarks.workspace import planned
 from spgd.datasets.splits import split_entries, split_table
 from spgd.store.arrays import Arrays
-from spgd.study.params import parse_params
-from spgd.study.plan import make_plan
 
 SEEDS = 2
 CHANGES = {
     "device": "cpu",
+    "optimizers": ["spgd"],
+    "tuning.tasks": "none",
     "functions.seeds": 300,
     "functions.dimensions": [1000],
     "tabular.datasets": ["wine"],
@@ -40,16 +42,16 @@ def random_ratings(count: int, seed: int) -> Arrays:
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    plan = make_plan(parse_params(changed_settings(CHANGES)))
     print_header(*HEADER)
     cases: list[tuple[str, str, Any, int]] = [
-        ("functions", "300 seeds, d = 1,000", lambda size, seed: {}, 0),
+        ("functions", "300 seeds, d = 1,000", None, 0),
         ("tabular", "a table of 10,000 rows", random_table, 10_000),
         ("tabular", "a table of 100,000 rows", random_table, 100_000),
         ("completion", "100,000 ratings", random_ratings, 100_000),
         ("completion", "1,000,000 ratings", random_ratings, 1_000_000),
     ]
     for testbed, title, make, size in cases:
-        job = plan[f"train/{testbed}-spgd"]
-        data = {f"{job['tasks'][0]['data']}/{seed}": make(size, seed) for seed in range(SEEDS)}
-        compare(title, testbed, {"spgd": job}, data)
+        with TemporaryDirectory() as folder, chdir(folder):
+            data = {"tabular": "wine", "completion": "china-photo"}.get(testbed)
+            groups = make and {f"{data}/{seed}": make(size, seed) for seed in range(SEEDS)}
+            compare(title, planned(testbed, CHANGES, groups), testbed)

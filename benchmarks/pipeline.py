@@ -49,8 +49,8 @@ def run_dvc(root: Path, *arguments: str) -> Cost:
         for line in dvc.stdout or ():
             stages[stage] += (now := time.perf_counter()) - last
             last = now
-            if running := re.match(r"Running stage '(\w+(@[a-z]+(?=-))?)", line):
-                stage = running[1] if running[1].startswith("train@") else running[1].split("@")[0]
+            if running := re.match(r"Running stage '(\w+)", line):
+                stage = running[1]
     if dvc.returncode:
         sys.exit(f"{' '.join(command)} failed")
     return Cost(time.perf_counter() - started, stages, peak[0])
@@ -60,9 +60,7 @@ def _watch_memory(pid: int, peak: list[int]) -> None:
     """Sample all processes together, counting each shared page once."""
     while psutil.pid_exists(pid):
         with suppress(psutil.Error):
-            # The warm copy of a training stage is no child of DVC, but it works in the same folder.
-            folder = psutil.Process(pid).cwd()
-            group = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == folder]
+            group = [process := psutil.Process(pid), *process.children(recursive=True)]
             sizes = (each.memory_full_info() for each in group)
             peak[0] = max(peak[0], sum(getattr(size, "pss", size.rss) for size in sizes))
         time.sleep(1)
@@ -77,6 +75,10 @@ def print_costs(root: Path, cold: Cost) -> None:
     for command in ("repro", "status", "metrics show", "plots show"):
         seconds = min(run_dvc(root, *command.split()).seconds for _ in range(3))
         print_row(f"dvc {command}, afterwards", f"{seconds:.1f} s")
+    content = YAML().load(root / "params.yaml")
+    content["optimizer"]["n_p"] = 10
+    YAML().dump(content, root / "params.yaml")
+    print_row("dvc repro, with optimizer.n_p = 10", f"{run_dvc(root, 'repro').seconds:.1f} s")
 
 
 def settings_parser(description: str | None) -> argparse.ArgumentParser:

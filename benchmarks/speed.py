@@ -4,9 +4,8 @@ It downloads the data, unless it is given `-S data.local_dir=FOLDER`.
 """
 
 import tempfile
-from collections import defaultdict
+from contextlib import chdir
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,38 +14,33 @@ from benchmarks import images
 from benchmarks.pipeline import create_study, print_costs, run_dvc, settings_parser
 from benchmarks.plain.models import plain_cell
 from benchmarks.timing import print_header, print_pair, print_row, product, timed
-from spgd import paths
-from spgd.store.arrays import Arrays, read_groups, read_json
+from benchmarks.workspace import plain_task
+from spgd.study.cell import Cell
+from spgd.study.plan import Study, read_study
+from spgd.study.rounds import task_cells
+from spgd.training.data import cell_data
 
 PUBLISHED = ("functions", "moons", "ablation", "tabular", "completion")
 PAPER = {"profile": "paper", "images.seeds": [], "device": "cpu"}
 
 
-def plain(testbed: str, jobs: dict[str, Any], prepared: dict[str, Arrays]) -> list[float]:
+def plain(cells: list[Cell]) -> list[float]:
     return [
-        plain_cell(testbed, task, prepared[f"{task['data']}/{seed}"], optimizer, seed).losses[-1]
-        for optimizer, job in jobs.items()
-        for task in job["tasks"]
-        for seed in job["seeds"]
+        plain_cell(c.task.testbed, plain_task(c), cell_data(c), c.optimizer.name, c.seed).losses[-1]
+        for c in cells
     ]
 
 
-def compare(title: str, name: str, jobs: dict[str, Any], prepared: dict[str, Arrays]) -> float:
-    """Print the row for a testbed's jobs, by optimizer, and return the plain loop's seconds."""
-    prepared = defaultdict(dict, prepared)
+def compare(title: str, study: Study, name: str) -> float:
+    """Print the row for a testbed that is prepared in this folder. Return the plain loop's time."""
     # The plain loop has no controls, so they are left out here. A cold repro includes them.
-    for job in jobs.values():
-        job["tasks"] = [task for task in job["tasks"] if ":" not in task["name"]]
-    theirs, ours = timed(plain, name, jobs, prepared), timed(product, [*jobs.values()], prepared)
+    tasks = task_cells(study, study.testbeds[name])
+    cells = [cell for task in tasks for each in task.task.arguments for cell in task.cells(each)]
+    theirs, ours = timed(plain, cells), timed(product, cells)
     both_diverged = ~np.isfinite(theirs.final_losses) & ~np.isfinite(ours.final_losses)
     same = both_diverged | np.isclose(theirs.final_losses, ours.final_losses, 1e-3, 1e-5)
     print_pair(title, theirs, ours, f"{same.sum()}/{same.size}")
     return theirs.seconds
-
-
-def compare_planned(root: Path, name: str, stages: dict[str, list[str]]) -> float:
-    jobs = {who: read_json(root / paths.PLAN / f"train/{stages[who][0]}.json") for who in stages}
-    return compare(name, name, jobs, read_groups(root / paths.PREPARED / f"{name}.npz"))
 
 
 if __name__ == "__main__":
@@ -57,10 +51,9 @@ if __name__ == "__main__":
         create_study(root := Path(folder), PAPER | dict(options.changes))
         cold = run_dvc(root, "repro")
         print_header(*images.HEADER)
-        testbeds = read_json(root / paths.STUDY)["testbeds"]
-        total = sum(
-            compare_planned(root, n, testbeds[n]["stages"]) for n in testbeds if n in PUBLISHED
-        )
+        with chdir(root):
+            study = read_study()
+            total = sum(compare(name, study, name) for name in study.testbeds if name in PUBLISHED)
         share = f"{cold.seconds / total:.0%}"
         print_row(
             "all these, against a cold repro", f"{total:.1f} s", f"{cold.seconds:.1f} s", share, ""

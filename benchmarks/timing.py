@@ -1,16 +1,21 @@
 """Timing the plain loop and the product alike, each in a new process."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from spgd.store.arrays import Arrays
-from spgd.training.job import run_job
+from spgd.running.local import Local
+from spgd.running.process import tune_process
+from spgd.store.cells import Store
+from spgd.study.cell import Cell
+from spgd.training.stacks import arrange
 
 
 class Timing(NamedTuple):
@@ -24,11 +29,13 @@ def timed(train: Callable[..., list[float]], *arguments: Any) -> Timing:
         return process.submit(_timed, train, arguments).result()
 
 
-def product(jobs: list[dict[str, Any]], prepared: dict[str, Arrays]) -> list[float]:
-    import spgd.stages  # noqa: F401  Sets the process up as a stage's is.
-
-    runs = (traces for job in jobs for traces in run_job(job, prepared)[0].values())
-    return [loss for traces in runs for loss in traces["loss"][:, -1]]
+def product(cells: list[Cell]) -> list[float]:
+    """As the `train` stage does it, into an empty store. The data must be prepared."""
+    tune_process()
+    with TemporaryDirectory() as os.environ["DVC_ROOT"]:
+        list(Local().train(arrange(cells), lambda done: None))
+        store = Store()
+        return [store.results(cell)[0].traces["loss"][-1] for cell in cells]
 
 
 def print_row(*fields: str) -> None:

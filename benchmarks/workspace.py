@@ -6,10 +6,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from spgd.store.arrays import Arrays
+from spgd.study.cell import Cell
+from spgd.study.params import parse_params
+from spgd.study.plan import Study
+from spgd.study.planner import plan_study
+from spgd.study.prepared import write_prepared
+
 ROOT = Path(__file__).parent.parent
 SOURCES = [
     "spgd",
-    ".spgd/awaiting-latex",
+    "stages",
     "plots/templates",
     "dvc.yaml",
     ".dvc/config",
@@ -34,7 +41,22 @@ def copy_sources(root: Path) -> None:
     for name in SOURCES:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         if (ROOT / name).is_dir():
-            skipped = shutil.ignore_patterns("__pycache__", "installed-software")
-            shutil.copytree(ROOT / name, root / name, ignore=skipped)
+            skipped = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(
+                ROOT / name, root / name, symlinks=True, ignore=skipped, dirs_exist_ok=True
+            )
         else:
             shutil.copy(ROOT / name, root / name)
+
+
+def planned(name: str, changes: dict[str, Any], groups: dict[str, Arrays] | None = None) -> Study:
+    """Do in this folder what the stages before training do for a testbed, or with those arrays."""
+    params = parse_params(changed_settings(changes))
+    study, testbed = plan_study(params), params.blocks[name]
+    write_prepared(name, testbed, groups or testbed.prepare_all(study.testbeds[name].trial_seeds))
+    return study
+
+
+def plain_task(cell: Cell) -> dict[str, Any]:
+    """What the plain loop needs to know of a cell."""
+    return {"setup": cell.task.setup, "arguments": cell.optimizer.arguments}

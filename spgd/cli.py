@@ -5,44 +5,30 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 from spgd import __version__
 from spgd.errors import UserError
 from spgd.project.create import create_project
+from spgd.running.launch import launch_study
 from spgd.tracking import location
 
-SLURM_DEFAULTS: dict[str, Any] = {
-    "partition": None,
-    "account": None,
-    "minutes": 240,
-    "gpus": 0,
-    "cpus": 4,
-    "memory": None,
-}
+SLURM_OPTIONS = ("partition", "account", "minutes", "gpus", "cpus", "memory")
 
 
 def init(arguments: argparse.Namespace) -> None:
     try:
-        kept = create_project(arguments.folder)
+        notes = create_project(arguments.folder)
     except OSError as error:
         raise UserError(f"cannot write to {error.filename}: {error.strerror}") from None
-    if kept:
-        print(f"Kept your {', '.join(kept)}; an ignore file gains the rules that it lacks.")
+    print(*notes, sep="\n", end="\n" * bool(notes))
     print(f"The study is ready. Edit params.yaml in {arguments.folder}, and run `dvc repro` there.")
 
 
 def launch(arguments: argparse.Namespace) -> None:
-    from spgd.running.launch import launch
-    from spgd.running.slurm import Resources
-
-    given = {
-        name: value for name in SLURM_DEFAULTS if (value := getattr(arguments, name)) is not None
-    }
+    given = {n: value for n in SLURM_OPTIONS if (value := getattr(arguments, n)) is not None}
     if given and not arguments.slurm:
         raise UserError("a partition, account, time or resources are for a cluster; add --slurm")
-    resources = Resources(**SLURM_DEFAULTS | given) if arguments.slurm else None
-    launch(resources, arguments.jobs, arguments.dry_run)
+    launch_study({"slurm": arguments.slurm, "most": arguments.jobs} | given, arguments.dry_run)
 
 
 def ui(arguments: argparse.Namespace) -> None:
@@ -94,7 +80,7 @@ def minutes(text: str) -> int:
 
 def add_launch(command: argparse.ArgumentParser) -> None:
     command.add_argument("--dry-run", action="store_true", help="only list what would be trained")
-    command.add_argument("--jobs", type=positive, help="at most this many stages at once")
+    command.add_argument("--jobs", type=positive, help="at most this many jobs at once")
     slurm = command.add_argument_group("on a cluster; none of these makes a result stale")
     slurm.add_argument("--slurm", action="store_true", help="submit a job array")
     slurm.add_argument("--partition")
@@ -110,12 +96,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="spgd", description="Paired comparisons of optimizers.")
     parser.add_argument("--version", action="version", version=f"spgd {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    start = commands.add_parser("init", help="start a study in a folder of its own")
-    start.add_argument("folder", type=Path, help="created if need be; no file in it is overwritten")
+    start = commands.add_parser("init", help="start a study in a folder, or upgrade one")
+    start.add_argument("folder", type=Path, help="created if need be; nothing of yours is lost")
     start.set_defaults(run=init)
-    add_launch(
-        commands.add_parser("launch", help="like `dvc repro`, but train stages side by side")
-    )
+    add_launch(commands.add_parser("launch", help="`dvc repro`, with a choice of where to train"))
     browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
     browse.add_argument("--port", type=port, default=5000, help="default: %(default)s")
     browse.set_defaults(run=ui)
@@ -125,5 +109,5 @@ def main() -> None:
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        print("Stopped. Finished stages and checkpoints are kept.", file=sys.stderr)
+        print("Stopped.", file=sys.stderr)
         sys.exit(130)

@@ -1,5 +1,31 @@
-"""The one error that reaches users as a line rather than a traceback."""
+"""Errors that reach users as one line rather than a traceback."""
+
+import errno
+import traceback
+from pathlib import Path
 
 
 class UserError(Exception):
     """Something the user can put right. The message names the cause in one line."""
+
+
+class Stopped(Exception):
+    """Training was asked to stop, and has saved what it could."""
+
+
+def one_line(error: BaseException) -> str | None:
+    """The whole story, for an error that needs no traceback."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"no room for {error.filename or 'an output'} ({error.strerror}); free some space and "
+            "run it again, which loses nothing that was saved"
+        )
+    return str(error) if isinstance(error, UserError) else None
+
+
+def explain(error: BaseException) -> str:
+    """Any error in one line, with the place in the user's own code if it came from there."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not any(x in f.filename for x in ("/lib/", "/spgd/", "<frozen"))]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}{place}"

@@ -10,7 +10,9 @@ DOWNLOADS = Path("data/downloads")
 RAW = Path("data/raw")
 PREPARED = Path("data/prepared")
 RUNS = Path("data/runs")
+STORE = Path("data/store")
 CHECKPOINTS = Path("data/checkpoints")
+ARCHIVE = Path("data/archive")
 LAUNCHES = Path("data/launches")
 LANDSCAPES = Path("data/landscapes.npz")
 METRICS = Path("metrics")
@@ -27,14 +29,15 @@ DELTA_PLOT = Path("plots/deltas.csv")
 FIGURES = Path("plots/figures")
 REPORT = Path("report")
 TRACKING = Path("mlruns")
+RECEIPT = TRACKING / "receipt"
 
-OWN_TESTBEDS = Path("testbeds")
-AWAITING_LATEX = Path(".spgd/awaiting-latex/installed-software")
-WATCHED = Path(".spgd/watched.txt")
-NAMED_LINKS = Path(".spgd/named")
-IMPORTED_LINKS = Path(".spgd/imported")
-PACKAGE_PROBE = Path(".spgd/installed")
-PACKAGE_LINK = Path(".spgd/package/spgd")
+CUSTOM_TESTBEDS = Path("testbeds")
+CODE = Path(".spgd/code")
+DIGESTS = Path(".spgd/digests")
+PACKAGE = Path(__file__).parent.resolve()
+
+DEPFILE = "sources.json"
+"""In an output folder: what it was made from, as far as dvc.yaml cannot name that."""
 
 OUTPUTS = (
     PLAN,
@@ -42,6 +45,7 @@ OUTPUTS = (
     PREPARED,
     RUNS,
     LANDSCAPES,
+    STORE,
     CHECKPOINTS,
     METRICS,
     CURVE_PLOTS,
@@ -57,3 +61,15 @@ def workspace() -> Path:
     here = Path.cwd()
     project = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
     return Path(os.environ.get("DVC_ROOT", project)).resolve()
+
+
+def locate(name: str) -> Path:
+    """An experiment's copy lacks the files that git does not track. Those are in the workspace."""
+    path = Path(name).expanduser()
+    return path if path.exists() or not (workspace() / path).exists() else workspace() / path
+
+
+def portable(path: Path) -> str:
+    """The inverse of `locate`."""
+    inside = (root for root in (Path.cwd(), workspace()) if path.is_relative_to(root))
+    return (path.relative_to(root) if (root := next(inside, None)) else path).as_posix()

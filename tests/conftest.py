@@ -1,9 +1,12 @@
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
 
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
+from spgd.store import loading
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -16,10 +19,21 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
-@pytest.fixture
-def bundled_data(tmp_path, monkeypatch):
-    """Work in a folder that holds scikit-learn's data sets as the fetch stage leaves them."""
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test has a workspace to itself, and leaves no custom code loaded."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DVC_ROOT", raising=False)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    monkeypatch.setattr("sys.meta_path", list(sys.meta_path))
+    yield
+    loading.unload_custom_modules()
+    loading.recorder.__init__()
+
+
+@pytest.fixture
+def bundled_data(own_folder):
+    """scikit-learn's data sets, as the fetch stage leaves them."""
     for dataset in CATALOG.values():
         if dataset.source == "scikit-learn":
             fetch(dataset, Access(), dataset.path)

@@ -55,7 +55,7 @@ class Paced(torch.optim.SGD):
 
     def step(self):
         pace = pathlib.Path(os.environ.get("PACE", "/nowhere"))
-        if self.param_groups[0]["params"][0].numel() > 50 and pace.exists():  # On moons only.
+        if self.param_groups[0]["params"][0].numel() > 60 and pace.exists():  # On moons only.
             if (seconds := pace.read_text()) == "fail":
                 raise RuntimeError("told to fail")
             time.sleep(float(seconds or 0))
@@ -85,11 +85,14 @@ class Project:
         copy_sources(root)
         project = cls(root)
         project.configure(changes)
-        project.run("git", "init", "--initial-branch=main")
-        project.run("git", "config", "user.name", "test")
-        project.run("git", "config", "user.email", "test@example.invalid")
-        project.commit()
+        project.init_git()
         return project
+
+    def init_git(self):
+        self.run("git", "init", "--initial-branch=main")
+        self.run("git", "config", "user.name", "test")
+        self.run("git", "config", "user.email", "test@example.invalid")
+        self.commit()
 
     def configure(self, changes):
         YAML().dump(settings(TINY | changes), self.root / "params.yaml")
@@ -157,11 +160,15 @@ class Project:
     def text(self, name):
         return (self.root / name).read_text(encoding="utf-8")
 
+    def edit(self, name, old, new):
+        assert old in self.text(name)
+        (self.root / name).write_text(self.text(name).replace(old, new), encoding="utf-8")
+
     def table(self, name):
         return pd.read_csv(self.root / f"metrics/{name}.csv")
 
     def is_clean(self):
-        return self.run("dvc", "status", "--json").strip() == "{}"
+        return self.run("dvc", "status", "--json").strip() == '{"check": ["always changed"]}'
 
     @property
     def mlflow(self):
@@ -177,11 +184,15 @@ class Project:
 
 
 def stages_run(log):
-    return set(re.findall(r"^Running stage '(.+)':", log, re.MULTILINE))
+    """Besides `check`, which always runs."""
+    return set(re.findall(r"^Running stage '(.+)':", log, re.MULTILINE)) - {"check"}
 
 
-def retrained(log):
-    return {stage for stage in stages_run(log) if stage.startswith("train")}
+def trained(log):
+    """How many cells were trained, by testbed and by variant and optimizer."""
+    lines = re.findall(r"^(\S+): [\d,]+ reused, [\d,]+ trained \((.+)\)$", log, re.MULTILINE)
+    kinds = ((testbed, each.rsplit(" ", 1)) for testbed, own in lines for each in own.split(", "))
+    return {(testbed, kind): int(count.replace(",", "")) for testbed, (kind, count) in kinds}
 
 
 def working_in(folder):

@@ -7,10 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.workspace import ROOT, changed_settings
+from benchmarks.workspace import ROOT, changed_settings, planned
+from spgd.running.local import Local
+from spgd.running.update import Update
+from spgd.store.cells import Store
+from spgd.store.loading import resolve
+from spgd.store.results import join
 from spgd.study.params import parse_params
-from spgd.study.plan import make_plan
-from spgd.training.stage import run_stage
+from spgd.study.planner import plan_study
+from spgd.study.rounds import task_cells
+from spgd.training.stacks import arrange
 
 REAL_DATA = Path(os.environ.get("SPGD_TEST_DATA", ROOT.parent / "shared/data"))
 needs_real_data = pytest.mark.skipif(
@@ -26,18 +32,47 @@ def settings(changes=None):
 
 
 def plan(changes=None):
-    return make_plan(parse_params(settings(changes)))
+    return plan_study(parse_params(settings(changes)))
 
 
 def prepared(name, changes=None, more_seeds=()):
     return parse_params(settings(changes)).blocks[name].prepare_all(more_seeds)
 
 
-def trained(name, optimizer, changes=None, workers=1):
-    """Each task's traces, from the same calls that the stages make."""
-    job = plan(changes)[f"train/{name}-{optimizer}"]
-    job.pop("tuning", None)
-    return run_stage(job, prepared(name, changes), workers=workers)[0]
+def cells_of(name, optimizer, changes=None, data=None):
+    """Prepare a testbed in this folder, and return the optimizer's cells on each task."""
+    study = planned(
+        "convex" if name == "solvers" else name, {"device": "cpu"} | (changes or {}), data
+    )
+    tasks = (
+        each for each in task_cells(study, study.testbeds[name]) if optimizer in each.task.arguments
+    )
+    return {each.task.name: each.cells(optimizer) for each in tasks}
+
+
+def train_cells(cells):
+    """In this process, and without the store. Return the traces with the seeds along axis 0."""
+    traces = {}
+    for stack in arrange(cells):
+        task = stack.first.task
+        trained, _ = resolve(task.trainer)(stack, task.device)
+        traces |= {cell.seed: each for cell, each in zip(stack.cells, trained, strict=True)}
+    return join(traces[cell.seed] for cell in cells)
+
+
+def trained(name, optimizer, changes=None, data=None):
+    by_task = cells_of(name, optimizer, changes, data)
+    return {task: train_cells(cells) for task, cells in by_task.items()}
+
+
+def updated(name, changes, data=None, executor=Local):
+    """What the stages up to `train` do, for a study of one testbed. Return it and the update."""
+    alone = {"testbeds": [name], "images.seeds": []} if name != "images" else {"testbeds": []}
+    study = planned(name, {"device": "cpu"} | changes | alone, data)
+    update = Update(study, Store())
+    update.train_missing(executor)
+    update.write_results()
+    return study, update
 
 
 NO_CONTROLS = {"controls.noise_floor": "none", "controls.equal_compute": "none"}

@@ -9,8 +9,7 @@ from support import examples
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
-def test_the_optimizer_examples_train_the_model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_optimizer_examples_train_the_model():
     names = {"__name__": "example"}
     for code in examples("optimizers.md", "python"):
         exec(code, names)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.plain.loop import History, Loss, plain_loop
-from spgd.running.workers import usable_workers
+from spgd.running.workers import usable_cores
 from spgd.store.arrays import Arrays
 from spgd.testbeds.images import resnet18
 
@@ -45,7 +45,7 @@ def plain_image_cell(
         Pictures(arrays, setup["padding"]),
         setup["batch_size"],
         shuffle=True,
-        num_workers=min(usable_workers(), 4),
+        num_workers=min(usable_cores(), 4),
         persistent_workers=True,
         pin_memory=device.type == "cuda",
     )

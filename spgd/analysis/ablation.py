@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from spgd.analysis.study import Testbed
+from spgd.study.plan import PlannedTestbed
 
 TOLERANCE = 0.01
 
 
-def grid_table(testbed: Testbed, cells: pd.DataFrame) -> pd.DataFrame:
+def grid_table(testbed: PlannedTestbed, cells: pd.DataFrame) -> pd.DataFrame:
     """A row of means for each setting. One with a diverged seed has no accuracy or loss."""
     columns = ["test_accuracy", "final_loss", "evaluations", "train_seconds"]
     means = cells.groupby("task")[columns].agg(lambda values: values.mean(skipna=False))

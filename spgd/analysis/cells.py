@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from spgd.analysis import diagnostics
-from spgd.analysis.outcome import first_step, has_diverged, outcome
-from spgd.analysis.study import Study, Testbed
 from spgd.store.arrays import Arrays
 from spgd.store.files import write_text
+from spgd.study.cell import VARIANTS
+from spgd.study.outcome import first_step, has_diverged, outcome
+from spgd.study.plan import PlannedTestbed, Study
 
 KEY = ["testbed", "task", "optimizer", "seed"]
 COLUMNS = [
@@ -46,16 +47,17 @@ COLUMNS = [
     "device",
     "precision",
     "steps",
+    "torch",
 ]
 
 
-def cells_table(study: Study) -> pd.DataFrame:
+def cells_table(study: Study, variant: str = "") -> pd.DataFrame:
     rows = pd.DataFrame(
         {"testbed": testbed.name, "task": run.task.name, "optimizer": run.optimizer}
         | cell_metrics(testbed, cell)
-        | {name: run.provenance[name] for name in ("device", "precision")}
+        | {name: run.provenance.get(name) for name in ("device", "precision", "torch")}
         for testbed in study.testbeds.values()
-        for run in testbed.runs()
+        for run in testbed.runs(variant=variant)
         for cell in run.cells()
     )
     return rows.reindex(columns=list(dict.fromkeys([*COLUMNS, *rows.columns])))
@@ -63,7 +65,7 @@ def cells_table(study: Study) -> pd.DataFrame:
 
 def extra_cells_table(study: Study) -> pd.DataFrame:
     """The same for the controls and the tuned runs."""
-    tables = {variant: cells_table(study.variant(variant)) for variant in study.variants}
+    tables = {variant: cells_table(study, variant) for variant in VARIANTS}
     return pd.concat(tables, names=["variant"]).reset_index("variant")
 
 
@@ -73,7 +75,7 @@ def rows_of(table: pd.DataFrame, testbed: str) -> pd.DataFrame:
 
 def read_table(path: Path) -> pd.DataFrame:
     """Read one of our CSV files, in which only an empty field is a missing value."""
-    names = dict.fromkeys(["testbed", "task", "optimizer", "candidate", "baseline"], str)
+    names = dict.fromkeys(["testbed", "task", "optimizer", "candidate", "baseline", "torch"], str)
     table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=names)
     return table.replace({"task": "^'"}, {"task": ""}, regex=True)
 
@@ -84,9 +86,9 @@ def write_table(path: Path, table: pd.DataFrame, digits: int = 10) -> None:
     write_text(path, table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n"))
 
 
-def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
+def cell_metrics(testbed: PlannedTestbed, cell: Arrays) -> dict[str, Any]:
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
-    gradient_evals = int(cell.get("gradient_evals", len(cell["loss"])))
+    gradient_evals = int(cell["gradient_evals"])
     counts = ("seed", "phases", "accepted", "forward_evals", "weights", "train_size", "test_size")
     return {
         "status": "diverged" if has_diverged(cell) else "ok",
@@ -105,7 +107,7 @@ def cell_metrics(testbed: Testbed, cell: Arrays) -> dict[str, Any]:
     }
 
 
-def _milestones(testbed: Testbed, cell: Arrays) -> dict[str, int | None]:
+def _milestones(testbed: PlannedTestbed, cell: Arrays) -> dict[str, int | None]:
     """When the cell escaped and when it succeeded, on the testbeds that define these."""
     milestones: dict[str, int | None] = {}
     if testbed.starts_on_plateau:

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spgd.analysis.outcome import divergence_step, running_minimum
-from spgd.analysis.study import Run
-from spgd.store.results import SCORE
+from spgd.store.results import SCORE, Run
+from spgd.study.outcome import divergence_step, running_minimum
 
 BEST = "best_loss"
 

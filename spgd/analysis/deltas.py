@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from spgd.analysis.evidence import Evidence, RateEvidence, weigh
+from spgd.study.metric import metric_of
 
 # Two runs that reach the same point in float32 can differ by this share of their value.
 ROUNDING = 1e-6
-RATES = {"test_accuracy": "accuracy", "train_accuracy": "accuracy", "success": "success"}
-"""The metrics that are shares of 1, each with the name of its margin."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Pairs:
     @property
     def scale(self) -> float:
         """What a delta is a share of: 1 for a rate, and else the baseline's mean."""
-        if self.metric in RATES:
+        if metric_of(self.metric).is_rate:
             return 1
         known = self.theirs.values[np.isfinite(self.theirs.values)]
         return max(abs(known.mean()), self.floor) if len(known) else np.nan
@@ -83,7 +82,7 @@ class Pairs:
 
         A diverged run has the worst possible value, and a censored one the best that it could have.
         """
-        if self.metric in RATES:
+        if metric_of(self.metric).is_rate:
             return _minus(np.nan_to_num(self.ours.values), np.nan_to_num(self.theirs.values))
         worst = -self.sign * np.finfo(float).max / 2
         ours, theirs = (side.bounds(worst)[0] for side in (self.ours, self.theirs))

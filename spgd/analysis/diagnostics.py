@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spgd.analysis.outcome import first_step
+from spgd.study.outcome import first_step
 
 LONG_EPISODE = 5
 

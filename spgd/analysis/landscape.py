@@ -3,18 +3,19 @@
 import numpy as np
 import torch
 
-from spgd.analysis.outcome import has_diverged
-from spgd.analysis.study import Task, Testbed
-from spgd.store.arrays import Arrays
+from spgd.paths import PREPARED
+from spgd.store.arrays import Arrays, read_groups
 from spgd.store.loading import resolve
-from spgd.testbeds.core.problem import data_key
+from spgd.study.cell import PlannedTask
+from spgd.study.outcome import has_diverged
+from spgd.study.plan import PlannedTestbed
 
 # The path of a diverged run is cut this many times the first weights' scale from its start.
 RUNAWAY = 30
 MAX_ROWS_AT_ONCE = 50_000
 
 
-def landscapes(testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> dict[str, Arrays]:
+def landscapes(testbed: PlannedTestbed, task: PlannedTask) -> dict[str, Arrays]:
     """For each optimizer: grid lines `x` and `y`, the `loss` on them, and its `path`."""
     paths = {run.optimizer: run.traces["path"][0] for run in testbed.runs(task)}
     start = next(iter(paths.values()))[0]
@@ -24,7 +25,7 @@ def landscapes(testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> dic
         name: _until_runaway(path, RUNAWAY * reach) if diverged[name] else path
         for name, path in paths.items()
     }
-    surface = _Surface(testbed, task, prepared)
+    surface = _Surface(testbed, task)
     if len(start) == 2:
         views = {name: _own_view(surface, path, reach) for name, path in kept.items()}
     else:
@@ -66,9 +67,10 @@ def _shared_view(surface: "_Surface", paths: Arrays, start: np.ndarray) -> dict[
 class _Surface:
     """Evaluates the first seed's loss at many points, by treating each point as a cell."""
 
-    def __init__(self, testbed: Testbed, task: Task, prepared: dict[str, Arrays]) -> None:
-        kind, seed = resolve(str(testbed.problem)), testbed.settings["seeds"][0]
-        data = prepared.get(data_key(kind, task.data, seed), {})
+    def __init__(self, testbed: PlannedTestbed, task: PlannedTask) -> None:
+        kind, seed = resolve(str(task.problem)), testbed.settings["seeds"][0]
+        group = task.prepared.group(seed)
+        data = read_groups(PREPARED / f"{task.prepared.file}.npz", [group]).get(group, {})
         self.cells = int(np.clip(MAX_ROWS_AT_ONCE // len(data.get("train_y", [0])), 1, 512))
         cpu = torch.device("cpu")
         self.problem = kind([seed] * self.cells, [data] * self.cells, cpu, **task.setup)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spgd.analysis.deltas import RATES, Pairs, Side
-from spgd.analysis.study import Study
+from spgd.analysis.deltas import Pairs, Side
 from spgd.analysis.verdicts import judge
+from spgd.study.metric import metric_of
+from spgd.study.plan import Study
 
-REFERENCE = "sgd"
 NUDGED = "nudged sgd"
 KEY = ["testbed", "task", "metric", "candidate", "baseline"]
 COLUMNS = [
@@ -65,7 +65,7 @@ def comparisons(
 
 
 def margin_share(study: Study, metric: str) -> float:
-    return study.margins[RATES.get(metric, "relative")]
+    return study.margins[metric_of(metric).margin]
 
 
 def paired_table(study: Study, compared: list[Comparison]) -> pd.DataFrame:

@@ -5,12 +5,12 @@ import pandas as pd
 
 from spgd.analysis.curves import BEST, curve
 from spgd.analysis.paired import headline
-from spgd.analysis.study import Study, Testbed
+from spgd.study.plan import PlannedTestbed, Study
 
 POINTS = 30
 
 
-def curve_table(testbed: Testbed) -> pd.DataFrame:
+def curve_table(testbed: PlannedTestbed) -> pd.DataFrame:
     """Mean loss over seeds; the running minimum where that is what the testbed is judged on."""
     name = BEST if BEST in testbed.compared else "loss"
     parts = []

@@ -9,8 +9,8 @@ import pandas as pd
 
 from spgd.analysis.evidence import Evidence, weigh
 from spgd.analysis.paired import Comparison, margin_share, root_mean_square
-from spgd.analysis.study import Study
 from spgd.analysis.verdicts import VERDICTS, count_verdicts, judge
+from spgd.study.plan import Study
 
 COLUMNS = [
     *["testbed", "metric", "baseline", "verdict", "gain", "gain_low", "gain_high", "over", "n"],

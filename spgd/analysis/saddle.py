@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from spgd.analysis.study import Run, Testbed
-from spgd.store.results import SCORE
+from spgd.store.results import SCORE, Run
+from spgd.study.plan import PlannedTestbed
 
 
 def predicted_escapes(run: Run, drop: float) -> np.ndarray:
@@ -14,7 +14,7 @@ def predicted_escapes(run: Run, drop: float) -> np.ndarray:
     return np.ceil(np.log(np.sqrt(drop / 2) / offsets) / growth)
 
 
-def closed_form_table(testbed: Testbed, cells: pd.DataFrame) -> pd.DataFrame:
+def closed_form_table(testbed: PlannedTestbed, cells: pd.DataFrame) -> pd.DataFrame:
     """For each seed of SGD. Both times are NaN if they lie beyond the last step."""
     parts = []
     for run in (run for run in testbed.runs() if run.optimizer == "sgd"):

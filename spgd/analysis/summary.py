@@ -7,10 +7,11 @@ import pandas as pd
 
 from spgd.analysis.ablation import cheapest_near_best, grid_table
 from spgd.analysis.cells import rows_of
-from spgd.analysis.paired import REFERENCE, headline
-from spgd.analysis.study import Study, Testbed
+from spgd.analysis.paired import headline
 from spgd.analysis.verdicts import count_verdicts
 from spgd.analysis.views import CONFIGURED
+from spgd.study.optimizers import REFERENCE
+from spgd.study.plan import PlannedTestbed, Study
 
 
 def summarise(
@@ -28,12 +29,12 @@ def summarise(
     return summary
 
 
-def summary_metric(testbed: Testbed) -> str:
+def summary_metric(testbed: PlannedTestbed) -> str:
     """A metric whose mean over tasks makes sense, as that of several functions' values does not."""
     return "success" if "success_below" in testbed.settings else testbed.compared[0]
 
 
-def _testbed(testbed: Testbed, cells: pd.DataFrame) -> dict[str, Any]:
+def _testbed(testbed: PlannedTestbed, cells: pd.DataFrame) -> dict[str, Any]:
     data = testbed.settings.get("names") or dict.fromkeys(task.data for task in testbed.tasks)
     entry = {
         "data": ", ".join(data),

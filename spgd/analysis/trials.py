@@ -4,8 +4,8 @@ import json
 
 import pandas as pd
 
-from spgd.analysis.study import Study
-from spgd.store import results
+from spgd.study.cell import TUNED
+from spgd.study.plan import Study
 
 COLUMNS = ["testbed", "task", "optimizer", "trial", "round", "chosen", "metric", "mean", "sd"]
 COLUMNS += ["diverged", "lr"]
@@ -13,9 +13,9 @@ COLUMNS += ["diverged", "lr"]
 
 def trials_table(study: Study) -> pd.DataFrame:
     rows = []
-    for testbed in study.variant(results.TUNED).testbeds.values():
-        for run in testbed.runs():
-            trials = testbed.trials(run)
+    for testbed in study.testbeds.values():
+        for run in testbed.runs(variant=TUNED):
+            trials = testbed.search(run)
             for number, values in enumerate(map(pd.Series, trials["validation"])):
                 rows.append(
                     {"testbed": testbed.name, "task": run.task.name, "optimizer": run.optimizer}

@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from spgd.analysis.evidence import ALPHA, Evidence, Levels
 
 VERDICTS = ("better", "worse", "equivalent", "undecided")
 
 
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Holm's step-down adjusted p-values, in the order given."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(np.maximum.accumulate(scaled), 1.0)[np.argsort(order)]
+
+
 def judge(family: Sequence[tuple[Evidence, int]]) -> list[dict[str, Any]]:
     """Describe each comparison. Its sign is 1 if a positive effect is good, and else −1."""
     if not family:
         return []
-    differs = multipletests([each.p_value for each, _ in family], method="holm")[1]
-    within = multipletests([each.p_equivalent for each, _ in family], method="holm")[1]
+    differs = holm([each.p_value for each, _ in family])
+    within = holm([each.p_equivalent for each, _ in family])
     # What the next comparison to be settled would have to reach.
     levels = Levels(*(ALPHA / max(1, (each >= ALPHA).sum()) for each in (differs, within)))
     rows = []

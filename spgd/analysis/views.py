@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from spgd.analysis.paired import NUDGED, REFERENCE, comparisons, paired_table
+from spgd.analysis.paired import NUDGED, comparisons, paired_table
 from spgd.analysis.pooled import pooled_table
-from spgd.analysis.study import Study
-from spgd.store import results
+from spgd.study.cell import VARIANTS
+from spgd.study.optimizers import REFERENCE
+from spgd.study.plan import Study
 
 CONFIGURED, EQUAL_COMPUTE, TUNED = "configured", "equal-compute", "tuned"
 
@@ -14,7 +15,7 @@ def compare_views(
     study: Study, cells: pd.DataFrame, extra: pd.DataFrame
 ) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
     """Each view's comparisons by task, and the verdicts by testbed of all views."""
-    nudged, longer, tuned, tuned_nudged = (extra[extra["variant"] == v] for v in results.VARIANTS)
+    nudged, longer, tuned, tuned_nudged = (extra[extra["variant"] == v] for v in VARIANTS)
     noise = _beside(nudged.assign(optimizer=NUDGED), cells, REFERENCE)
     tuned_noise = _beside(tuned_nudged.assign(optimizer=NUDGED), tuned, REFERENCE)
     equally_costly = _in_evaluations(study, _beside(longer, cells, study.candidate))

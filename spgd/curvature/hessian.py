@@ -9,8 +9,8 @@ import torch
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from torch import Tensor
 
+from spgd.store.cells import FEW_WEIGHTS
 from spgd.testbeds.core.problem import Problem
-from spgd.training.job import FEW_WEIGHTS
 
 # Of a residual, as a share of the spectrum's radius. An eigenvalue's own error is far smaller.
 TOLERANCE, FINEST = 1e-4, 1e-6

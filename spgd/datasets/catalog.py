@@ -100,7 +100,7 @@ CATALOG = {
     )
 }
 
-SOURCES = [*dict.fromkeys(dataset.source for dataset in CATALOG.values()), "files"]
+SOURCES = [*dict.fromkeys(dataset.source for dataset in CATALOG.values()), "files", "own"]
 
 
 def names(kind: Kind) -> list[str]:

@@ -1,6 +1,6 @@
 """Getting hold of a published file, and making sure that it is the right one."""
 
-import sys
+import hashlib
 import time
 import zipfile
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-import pooch
 import requests
 from filelock import FileLock
+from tqdm import tqdm
 
 from spgd import paths
 from spgd.datasets.sources import Access
@@ -48,7 +48,7 @@ def obtain(file: Published, access: Access, locate: Callable[[], str]) -> Path:
     with FileLock(f"{cached}.lock"):
         if access.local_dir is not None:
             return _local(file, paths.workspace() / Path(access.local_dir).expanduser(), cached)
-        if not _is_right(cached, file):
+        if not _is_valid(cached, file):
             attempt(lambda: _download(file, locate, cached), file.name, file.source)
     return cached
 
@@ -87,10 +87,20 @@ def _download(file: Published, locate: Callable[[], str], cached: Path) -> None:
     # Only a complete and verified file ever gets the cached name.
     with TemporaryDirectory(dir=cached.parent) as scratch:
         received = Path(scratch, "download")
-        get = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=2**16, timeout=TIMEOUT)
-        get(locate(), str(received), None)
+        _save(locate(), received)
         unpacked = _unzip(received, file, Path(scratch)) if file.zipped else received
         _verify(unpacked, file).replace(cached)
+
+
+def _save(url: str, path: Path) -> None:
+    with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as out:
+        response.raise_for_status()
+        length = response.headers.get("Content-Length", "")
+        total = int(length) if length.isdecimal() else None
+        # With disable=None, the bar shows only on a terminal.
+        with tqdm(total=total, unit="B", unit_scale=True, disable=None) as bar:
+            for chunk in response.iter_content(2**16):
+                bar.update(out.write(chunk))
 
 
 def _unzip(archive: Path, file: Published, folder: Path) -> Path:
@@ -102,12 +112,16 @@ def _unzip(archive: Path, file: Published, folder: Path) -> Path:
         raise BadDownload(f"it is not a whole zip file that holds {member}") from None
 
 
-def _is_right(path: Path, file: Published) -> bool:
-    return path.is_file() and file.md5 in (None, pooch.file_hash(str(path), "md5"))
+def _is_valid(path: Path, file: Published) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as content:
+        digest = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
+    return file.md5 in (None, digest.hexdigest())
 
 
 def _verify(path: Path, file: Published) -> Path:
-    if not _is_right(path, file):
+    if not _is_valid(path, file):
         raise BadDownload(
             f"its md5 checksum is not {file.md5}, so it was cut short, edited or saved anew"
         )

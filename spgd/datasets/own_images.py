@@ -24,7 +24,7 @@ def read_own_images(source: Path) -> Arrays:
         (train_x, train_labels), (test_x, test_labels) = _split(source, *_read(source))
     else:
         (train_x, train_labels), (test_x, test_labels) = _read(train), _read(test)
-        if train.is_dir():  # One part may happen to hold only grey pictures.
+        if train.is_dir():  # One part may happen to hold only grey images.
             channels = max(train_x.shape[3], test_x.shape[3])
             train_x, test_x = (x.repeat(channels // x.shape[3], axis=3) for x in (train_x, test_x))
     classes, train_y = np.unique(train_labels, return_inverse=True)
@@ -81,7 +81,7 @@ def _read_folders(root: Path) -> Part:
     ]
     if not files:
         raise UserError(f"{root} holds neither train.npz nor a folder of images for each class")
-    height, width, _ = (first := _read_picture(files[0])).shape
+    height, width, _ = (first := _read_image(files[0])).shape
     if (size := len(files) * first.size) > MAX_BYTES:
         raise UserError(
             f"{root} has {len(files):,} images of {width} × {height}, or {size / 1e9:.0f} GB; "
@@ -89,18 +89,18 @@ def _read_folders(root: Path) -> Part:
         )
     pixels = np.empty((len(files), *first.shape), np.uint8)
     for file, place in zip(files, pixels, strict=True):
-        if (picture := _read_picture(file)).shape != first.shape:
+        if (image := _read_image(file)).shape != first.shape:
             raise UserError(
-                f"{file} is {picture.shape[1]} × {picture.shape[0]} pixels, but {files[0].name} is "
+                f"{file} is {image.shape[1]} × {image.shape[0]} pixels, but {files[0].name} is "
                 f"{width} × {height}; resize all to one size"
             )
-        place[:] = picture
-    grey = all((picture == picture[..., :1]).all() for picture in pixels)
+        place[:] = image
+    grey = all((image == image[..., :1]).all() for image in pixels)
     labels = np.array([file.relative_to(root).parts[0] for file in files])
     return pixels[..., :1] if grey else pixels, labels
 
 
-def _read_picture(file: Path) -> np.ndarray:
+def _read_image(file: Path) -> np.ndarray:
     try:
         with Image.open(file) as image:
             if image.mode.startswith(("I", "F")):

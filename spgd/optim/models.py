@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, distributed, nn
@@ -17,13 +18,15 @@ def find_owners(params: Sequence[Tensor]) -> list[nn.Module]:
     wanted = {id(param) for param in params if isinstance(param, nn.Parameter)}
     if not wanted:
         return []
-    # type(), because isinstance would wake lazy proxies. A failed __init__ leaves no _modules.
+    # type(), because isinstance would evaluate lazy proxies.
     modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module)]
-    return [
-        module
-        for module in modules
-        if "_modules" in vars(module) and not wanted.isdisjoint(map(id, module.parameters()))
-    ]
+    owners = []
+    for module in modules:
+        # A module whose __init__ failed has no parameters, and its own __getattr__ may recurse.
+        with suppress(AttributeError, RecursionError):
+            if not wanted.isdisjoint(map(id, module.parameters())):
+                owners.append(module)
+    return owners
 
 
 class Replicas:
@@ -36,14 +39,14 @@ class Replicas:
         wrappers = (owner for owner in owners if isinstance(owner, DistributedDataParallel))
         self.group = next((wrapper.process_group for wrapper in wrappers), None)
 
-    def first_ranks(self, seed: int | list[int]) -> int | list[int]:
+    def broadcast_seed(self, seed: int | list[int]) -> int | list[int]:
         """The seed of rank 0, since ranks are often seeded differently on purpose."""
         shared = [seed]
         if self.group is not None:
             distributed.broadcast_object_list(shared, group=self.group, group_src=0)
         return shared[0]
 
-    def total(self, losses: Tensor, device: torch.device) -> Tensor:
+    def all_reduce(self, losses: Tensor, device: torch.device) -> Tensor:
         """Each loss summed over the ranks' batches."""
         if self.group is not None:
             losses = losses.to(device, torch.promote_types(losses.dtype, torch.float32))

@@ -13,7 +13,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from spgd.optim.candidates import NOISES, Candidates, RedrawnCandidates, StackedCandidates
 from spgd.optim.gradients import descend, differentiate, gradient_norm
 from spgd.optim.models import Replicas, find_owners
-from spgd.optim.scoring import Closure, PointScore, Score, traceless
+from spgd.optim.scoring import Closure, PointScore, Score, without_side_effects
 
 Decision = tuple[list[int], list[bool]]
 """For each cell, the candidate that is chosen and whether it is kept."""
@@ -111,7 +111,7 @@ class PerturbedDescent(Optimizer):
         super().load_state_dict(state_dict)
 
     def _check_groups(self, groups: Sequence[dict[str, Any]]) -> None:
-        """Refuse settings that would otherwise be ignored without a word."""
+        """Reject settings that would otherwise be silently ignored."""
         for name in (name for group in groups for name in _NEED_A_BASE if group.get(name)):
             if name == "maximize":
                 raise ValueError(
@@ -183,12 +183,12 @@ class PerturbedDescent(Optimizer):
         else:
             losses = self._visit_all(candidates, score)
         self._run["forward_evals"] += len(losses)
-        losses = losses.cpu()  # The phase's only wait for a GPU.
+        losses = losses.cpu()  # The phase's only GPU synchronization.
         return losses[0], losses[1:]
 
     def _visit_all(self, candidates: Candidates, closure: Closure) -> Tensor:
         params, owners = self._params(), list(self._owners or ())
-        with traceless(closure, params, owners) as score:
+        with without_side_effects(closure, params, owners) as score:
             scores = [score()]
             for index in range(self._run["n_p"]):
                 candidates.visit(index)
@@ -197,14 +197,16 @@ class PerturbedDescent(Optimizer):
             raise ValueError(
                 f"the closure must return one loss for each seed, not {scores[0].shape}"
             )
-        return Replicas(owners).total(torch.stack(scores).view(len(scores), -1), params[0].device)
+        return Replicas(owners).all_reduce(
+            torch.stack(scores).view(len(scores), -1), params[0].device
+        )
 
     @torch.no_grad()
     def _phase(self, score: Score) -> None:
         run = self._run
         if self._owners is None:
             owners = find_owners(self._params())
-            run["seed"] = Replicas(owners).first_ranks(run["seed"])
+            run["seed"] = Replicas(owners).broadcast_seed(run["seed"])
             self._owners = WeakSet(owners)
         candidates = self._draw()
         try:
@@ -221,7 +223,7 @@ class PerturbedDescent(Optimizer):
     def _draw(self) -> Candidates:
         run, unused = self._run, set(self._run["unused"])
         everything = ((p, group["amp"]) for group in self.param_groups for p in group["params"])
-        # The loss cannot object to moving a weight that it does not use, so that would only drift.
+        # Moving an unused weight never raises the loss, so it would drift at random.
         amps = {
             param: amp
             for index, (param, amp) in enumerate(everything)

@@ -6,13 +6,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import _global_forward_pre_hooks
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 Closure = Callable[[], Tensor]
 
@@ -28,7 +28,7 @@ Score = Closure | PointScore
 
 
 @contextmanager
-def traceless(
+def without_side_effects(
     closure: Closure, params: Sequence[Tensor], owners: Sequence[nn.Module]
 ) -> Iterator[Closure]:
     """Wrap `closure` so that calling it leaves buffers, gradients and random state as they were.
@@ -46,7 +46,7 @@ def traceless(
                 return loss.detach().clone()  # The closure may reuse its tensor.
             return torch.tensor(math.nan if loss is None else loss, dtype=torch.float64)
         finally:
-            snapshot.rewind()
+            snapshot.restore()
 
     try:
         for owner in owners:
@@ -58,7 +58,7 @@ def traceless(
         with _on_module_call(snapshot.add):
             yield score
     finally:
-        snapshot.return_gradients()
+        snapshot.restore_gradients()
 
 
 @contextmanager
@@ -69,47 +69,47 @@ def _on_module_call(notify: Callable[[nn.Module], None]) -> Iterator[None]:
         if not torch.compiler.is_compiling() and threading.get_ident() == thread:
             notify(module)
 
-    # Registering would give the hook a new key each time, and make a compiled model recompile.
-    _global_forward_pre_hooks[thread] = hook
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are")
-            yield
-    finally:
-        del _global_forward_pre_hooks[thread]
+    with register_module_forward_pre_hook(hook) as handle, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are")
+        # Compiled code guards on the ids of the hooks, so a new id would recompile it at each
+        # phase. The handle's attributes are undocumented; without them, only that time is lost.
+        with suppress(AttributeError):
+            if (hooks := handle.hooks_dict_ref()) and thread not in hooks:
+                hooks[thread], handle.id = hooks.pop(handle.id), thread
+        yield
 
 
 class _Snapshot:
     """The random state, and the buffers and gradients of each module from before its first call."""
 
     def __init__(self, params: Sequence[Tensor]) -> None:
-        self.rewinds = _random_states({param.device for param in params})
+        self.restorers = _random_states({param.device for param in params})
         self.modules: set[int] = set()
         self.gradients: dict[Tensor, Tensor | None] = {}
-        self._set_gradients_aside(params)
+        self._stash_gradients(params)
 
     def add(self, root: nn.Module) -> None:
         if id(root) in self.modules:
             return
-        self._set_gradients_aside(list(root.parameters()))
+        self._stash_gradients(list(root.parameters()))
         for module in root.modules():
             if id(module) not in self.modules:
                 self.modules.add(id(module))
-                self.rewinds.append(_module_state(module))
+                self.restorers.append(_module_state(module))
 
-    def rewind(self) -> None:
-        for rewind in self.rewinds:
-            rewind()
+    def restore(self) -> None:
+        for restore in self.restorers:
+            restore()
 
     def copy_gradients(self) -> None:
         for param, gradient in self.gradients.items():
             self.gradients[param] = None if gradient is None else gradient.clone()
 
-    def return_gradients(self) -> None:
+    def restore_gradients(self) -> None:
         for param, gradient in self.gradients.items():
             param.grad = gradient
 
-    def _set_gradients_aside(self, params: Sequence[Tensor]) -> None:
+    def _stash_gradients(self, params: Sequence[Tensor]) -> None:
         for param in params:
             if param not in self.gradients:
                 self.gradients[param], param.grad = param.grad, None
@@ -117,35 +117,50 @@ class _Snapshot:
 
 def _random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
     """A function for each global generator that puts it back to where it is now."""
-    rewinds: list[Callable[[], object]] = [
+    restorers: list[Callable[[], object]] = [
         partial(torch.set_rng_state, torch.get_rng_state()),
         partial(random.setstate, random.getstate()),
     ]
     if numpy := sys.modules.get("numpy.random"):
-        rewinds.append(partial(numpy.set_state, numpy.get_state()))
+        restorers.append(partial(numpy.set_state, numpy.get_state()))
     for device in devices - {torch.device("cpu")}:
         backend = torch.get_device_module(device)
-        rewinds.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
-    return rewinds
+        restorers.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
+    return restorers
 
 
 def _module_state(module: nn.Module) -> Callable[[], None]:
     """A function that puts a module's buffers back, and the attributes that may describe them."""
-    tables = [(table, dict(table)) for table in (vars(module), module._buffers)]
-    writable = filter(_is_writable, module.buffers(recurse=False))
+    attributes, buffers = dict(vars(module)), _own_buffers(module)
+    declared = set(dir(module)) - attributes.keys()  # Only `dir` lists buffers that are None.
+    writable = filter(_is_writable, buffers.values())
     values = [(buffer.data, buffer, buffer.detach().clone()) for buffer in writable]
 
-    def rewind() -> None:
-        for table, saved in tables:
-            for name in table.keys() - saved.keys():
-                del table[name]
-            table.update(saved)
+    def restore() -> None:
+        current = _own_buffers(module)
+        for name in current.keys() - buffers.keys():
+            if name in declared:
+                setattr(module, name, None)
+            else:
+                delattr(module, name)
+        for name in vars(module).keys() - attributes.keys():
+            del vars(module)[name]
+        vars(module).update(attributes)
+        for name, buffer in buffers.items():
+            if current.get(name) is not buffer:
+                # Registering a buffer that still exists would make it persistent.
+                assign = module.__setattr__ if hasattr(module, name) else module.register_buffer
+                assign(name, buffer)
         for original, buffer, value in values:
             if buffer.shape != value.shape:
                 buffer.data = original
             original.copy_(value)
 
-    return rewind
+    return restore
+
+
+def _own_buffers(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_buffers(recurse=False, remove_duplicate=False))
 
 
 def _is_writable(buffer: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""`spgd init`: a git and DVC project that is ready for `dvc repro`."""
+"""`spgd init`: a git and DVC project that is ready for `dvc repro`, or the upgrade of one."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spgd import paths
 from spgd.errors import UserError
-from spgd.project.pipeline import FILES, PIPELINE, is_ours, pipeline_text
+from spgd.project.pipeline import FILES, PIPELINE, STAGES, Copy, pipeline_files
 from spgd.store.files import write_text
 
 _COPIES = {
@@ -15,42 +15,56 @@ _COPIES = {
     ".dvcignore": "dvcignore",
     ".dvc/config": "dvc-config",
     ".dvc/.gitignore": "dvc-gitignore",
-    ".spgd/awaiting-latex/.gitignore": "latex-gitignore",
     "plots/templates/curves.json": "curves.json",
     "plots/templates/deltas.json": "deltas.json",
 }
 
 
 def create_project(root: Path) -> list[str]:
-    """Add what is missing. Return the names of the files that were there and were kept."""
+    """Add what is missing, and renew the pipeline. Return a line for each thing worth knowing."""
     _check(root)
-    contents = {name: (FILES / source).read_text("utf-8") for name, source in _COPIES.items()}
-    contents[PIPELINE.name] = pipeline_text()
+    settings = {name: (FILES / source).read_text("utf-8") for name, source in _COPIES.items()}
+    contents, notes = settings | pipeline_files(), []
     kept = [name for name in contents if (root / name).exists()]
     for name, text in contents.items():
+        path = root / name
         if name not in kept:
-            write_text(root / name, text)
+            write_text(path, text)
         elif name.endswith("ignore"):
-            _add_rules(root / name, text)
+            _add_rules(path, text)
+        elif (copy := Copy.read(path)) and copy.is_outdated(text):
+            if copy.is_edited:
+                notes.append(f"You had edited {name}; your version is now {_set_aside(path).name}.")
+            write_text(path, text)
+            shutil.rmtree(root / ".spgd", ignore_errors=True)
+    if yours := [name for name in kept if name in settings]:
+        notes.append(f"Kept your {', '.join(yours)}; an ignore file gains the rules that it lacks.")
     if _git(root, "rev-parse", check=False).returncode:
         _git(root, "init", "--quiet")
         _git(root, "add", "--force", "--", *(name for name in contents if name not in kept))
         _commit(root)
-    return kept
+    return notes
 
 
 def _check(root: Path) -> None:
     if shutil.which("git") is None:
         raise UserError("git is not installed, and DVC needs it")
-    pipeline = root / PIPELINE
-    if pipeline.exists() and not is_ours(pipeline.read_text("utf-8", errors="replace")):
-        raise UserError(
-            f"{pipeline} is another pipeline's; choose a new folder, such as a subfolder"
-        )
-    if not (root / ".spgd").exists():
+    for path in (root / name for name in pipeline_files()):
+        if path.exists() and not Copy.read(path):
+            raise UserError(
+                f"{path} is another pipeline's; choose a new folder, such as a subfolder"
+            )
+    if not any((root / name).exists() for name in (PIPELINE, STAGES / "check.py", ".spgd")):
         for path in (root / name for name in (paths.PARAMS, *paths.OUTPUTS)):
             if path.exists():
                 raise UserError(f"{path} is in the way of the study's own; choose a new folder")
+
+
+def _set_aside(path: Path) -> Path:
+    backup = path
+    while backup.exists():
+        backup = backup.with_name(f"{backup.name}.orig")
+    return path.rename(backup)
 
 
 def _add_rules(path: Path, rules: str) -> None:

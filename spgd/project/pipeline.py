@@ -1,55 +1,54 @@
-"""The dvc.yaml of a study that uses the installed package, and keeping it in step with that."""
+"""The copies of dvc.yaml and stages/ that `spgd init` writes, and whether they are current."""
 
 import re
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from spgd import paths
 from spgd.errors import UserError
-from spgd.store.files import write_text
 
 FILES = Path(__file__).with_name("files")
-PIPELINE = Path("dvc.yaml")
-
-_HEADER = "# Written by `spgd init`, and kept up to date until you edit it. Checksum: "
-_FIRST_STAGE = f"""stages:
-  package:
-    desc: Link to the installed spgd, so that DVC sees which parts an upgrade changes.
-    cmd: python -m spgd.stages.package
-    outs:
-      - {paths.PACKAGE_PROBE.as_posix()}:
-          cache: false
-      - {paths.PACKAGE_LINK.parent.as_posix()}:
-          cache: false
-
-"""
+PIPELINE, STAGES = Path("dvc.yaml"), Path("stages")
 
 
-def pipeline_text() -> str:
-    """This repository's own, with its dependencies on spgd/ pointed at the installed package."""
-    own = (FILES / "pipeline.yaml").read_text(encoding="utf-8")
-    linked = re.sub(r"(?m)^( +- )spgd/", rf"\1{paths.PACKAGE_LINK.as_posix()}/", own)
-    body = linked.replace("stages:\n", _FIRST_STAGE, 1)
-    return f"{_HEADER}{_checksum(body)}\n{body}"
+@dataclass(frozen=True)
+class Copy:
+    """A file whose first line has the checksum that the rest had when it was written."""
+
+    checksum: str
+    body: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Copy | None":
+        text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+        found = re.match(r"# Written by `spgd init`.*Checksum: (\w+)\n", text)
+        return cls(found[1], text[found.end() :]) if found else None
+
+    @property
+    def is_edited(self) -> bool:
+        return _checksum(self.body) != self.checksum
+
+    def is_outdated(self, current: str) -> bool:
+        return self.checksum not in current.partition("\n")[0]
 
 
-def is_ours(text: str) -> bool:
-    return text.startswith(_HEADER)
+def pipeline_files() -> dict[str, str]:
+    """This repository's own, by their names in a project."""
+    files = {STAGES / each.name: each for each in sorted((FILES / "stages").glob("*.py"))}
+    files[PIPELINE] = FILES / "pipeline.yaml"
+    bodies = {name.as_posix(): file.read_text("utf-8") for name, file in files.items()}
+    return {
+        name: f"# Written by `spgd init`. Checksum: {_checksum(body)}\n{body}"
+        for name, body in bodies.items()
+    }
 
 
-def upgrade_pipeline() -> None:
-    """Stop the run if the installed package has another pipeline than the study."""
-    text, wanted = PIPELINE.read_text(encoding="utf-8"), pipeline_text()
-    header, _, body = text.partition("\n")
-    if not is_ours(text) or wanted.startswith(header):
-        return
-    if header != _HEADER + _checksum(body):
-        raise UserError(
-            "dvc.yaml is from another version of spgd, and has been edited; move it away, run "
-            "`spgd init .`, and make your changes again"
-        )
-    write_text(paths.workspace() / PIPELINE, wanted)
-    raise UserError("dvc.yaml has been brought up to date with the installed spgd; run it again")
+def check_pipeline() -> None:
+    for name, current in pipeline_files().items():
+        if (copy := Copy.read(Path(name))) and copy.is_outdated(current):
+            raise UserError(
+                f"{name} is from another version of spgd; run `spgd init .` to renew it"
+            )
 
 
 def _checksum(text: str) -> str:

@@ -5,31 +5,34 @@ from typing import Any
 
 import pandas as pd
 
-from spgd.analysis.study import Task, Testbed
 from spgd.analysis.verdicts import VERDICTS
+from spgd.reporting.labels import Labels
+from spgd.study.cell import PlannedTask
+from spgd.study.plan import PlannedTestbed
 
 
 @dataclass(frozen=True)
 class Findings:
     """One testbed, with its rows of cells.csv, paired.csv and curvature.csv."""
 
-    testbed: Testbed
+    testbed: PlannedTestbed
+    labels: Labels
     cells: pd.DataFrame
     paired: pd.DataFrame
     curvature: pd.DataFrame
 
-    def only(self, task: Task) -> "Findings":
+    def only(self, task: PlannedTask) -> "Findings":
         tables = (self.cells, self.paired, self.curvature)
         own = (table[table["task"] == task.name] for table in tables)
-        return Findings(replace(self.testbed, tasks=[task]), *own)
+        return Findings(replace(self.testbed, tasks=[task]), self.labels, *own)
 
-    def argument(self, task: Task, name: str, optimizer: str | None = None) -> Any:
+    def argument(self, task: PlannedTask, name: str, optimizer: str | None = None) -> Any:
         """The value that training really used; None if no optimizer that ran takes it."""
         takers = [optimizer] if optimizer else ["sgd", "pgd", "rpgd", "spgd"]
         values = (task.arguments.get(who, {}).get(name) for who in takers)
         return next((value for value in values if value is not None), None)
 
-    def fact(self, task: Task, column: str) -> Any:
+    def fact(self, task: PlannedTask, column: str) -> Any:
         """A value from the task's first cell, such as its number of weights."""
         return self.cells.loc[self.cells["task"] == task.name, column].iloc[0]
 
@@ -60,7 +63,7 @@ class Findings:
         """How many cells of each optimizer match, leaving out the optimizers with none."""
         return self.cells.query(query).groupby("optimizer", sort=False).size().to_dict()
 
-    def labels(self, point: str) -> dict[str, int]:
+    def point_labels(self, point: str) -> dict[str, int]:
         """How many of the measured points of that kind have each label."""
         return (
             self.curvature.loc[self.curvature["point"] == point, "label"].value_counts().to_dict()

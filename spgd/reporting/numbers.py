@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from spgd.analysis.deltas import RATES
-from spgd.reporting import labels
+from spgd.study.metric import metric_of
 
 NO_VALUE = "—"
 DIGITS = 3
@@ -20,7 +19,7 @@ def measured(value: float, column: str, delta: bool = False, like: float | None 
         return NO_VALUE
     if math.isinf(value):
         return "+∞" if value > 0 else "−∞"
-    metric = labels.metric(column)
+    metric = metric_of(column)
     value *= metric.scale
     size = abs(value if like is None else like * metric.scale)
     if abs(value) >= 1e6 or (metric.decimals is None and value and 0 < size < 1e-4):
@@ -48,7 +47,7 @@ def gain(share: float, column: str, signed: bool = True, unit: bool = True) -> s
     value = round(100 * share, 2) or 0
     decimals = 0 if abs(value) >= 10 or not value else 1 if abs(value) >= 1 else 2
     text = f"{value:{'+' if signed and value else ''},.{decimals}f}".replace("-", "−")
-    return text + ("" if not unit else " points" if column in RATES else "%")
+    return text + ("" if not unit else " points" if metric_of(column).is_rate else "%")
 
 
 def interval(low: float, high: float, spell: Callable[[float], str]) -> str:

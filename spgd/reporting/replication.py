@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from spgd.reporting import labels
 from spgd.reporting.document.markdown import bold, markdown_table
+from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE
+from spgd.study.metric import metric_of
 
 _STATISTICS = {
     "seed 0": "{}, seed 0",
@@ -20,12 +21,12 @@ _STATISTICS = {
 }
 
 
-def replication_table(replication: pd.DataFrame) -> Markup:
+def replication_table(replication: pd.DataFrame, labels: Labels) -> Markup:
     """In the published units and digits: an accuracy is a share, not a percentage."""
     rows = [
         {
             "Task": row.task,
-            "Quantity": _STATISTICS[row.statistic].format(labels.metric(row.metric).name),
+            "Quantity": _STATISTICS[row.statistic].format(metric_of(row.metric).label),
             "Optimizer": "all" if row.optimizer == "all" else labels.optimizer(row.optimizer),
             "Agreement": bold(row.agreement) if row.agreement == "differs" else row.agreement,
             "Published": _spell(row, row.value) + ("" if math.isnan(row.sd) else f" ± {row.sd:g}"),

@@ -11,21 +11,23 @@ from spgd.analysis.metrics import Metrics
 from spgd.analysis.paired import headline
 from spgd.analysis.replication import replicate
 from spgd.analysis.saddle import closed_form_table
-from spgd.analysis.study import Study
 from spgd.analysis.verdicts import count_verdicts
-from spgd.reporting import labels, numbers, tables, verdict_tables
+from spgd.reporting import numbers, tables, verdict_tables
 from spgd.reporting.document import markdown
 from spgd.reporting.document.html import HtmlWriter
 from spgd.reporting.document.latex import LatexWriter
 from spgd.reporting.findings import Findings
+from spgd.reporting.labels import Labels, function_label
 from spgd.reporting.replication import replication_table
 from spgd.store.files import atomic_write, write_text
+from spgd.study.metric import metric_of
+from spgd.study.plan import Study
 
 _TEMPLATES = PackageLoader("spgd.reporting")
 
 
 def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
-    labels.introduce(study.guests)
+    labels = Labels.of(study)
     # Every value is escaped for Markdown; autoescape is what marks a macro's output as exempt.
     environment = Environment(
         loader=_TEMPLATES,
@@ -37,8 +39,8 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
     )
     environment.filters |= {
         "optimizer": labels.optimizer,
-        "metric": labels.metric,
-        "function": labels.function,
+        "metric": metric_of,
+        "function": function_label,
         "measured": numbers.measured,
         "paired_delta": numbers.paired_delta,
         "setting": numbers.setting,
@@ -47,6 +49,7 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         "verdicts": count_verdicts,
     }
     environment.globals |= {
+        "labels": labels,
         "tables": tables,
         "verdict_tables": verdict_tables,
         "closed_form_table": closed_form_table,
@@ -67,7 +70,7 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         alpha=ALPHA,
         replication=replicate(metrics.cells) if study.profile == "paper" else None,
         findings=[
-            Findings(testbed, (own := metrics.of(name)).cells, own.paired, own.curvature)
+            Findings(testbed, labels, (own := metrics.of(name)).cells, own.paired, own.curvature)
             for name, testbed in study.testbeds.items()
         ],
     )

@@ -10,12 +10,12 @@ import pandas as pd
 from markupsafe import Markup
 
 from spgd.analysis.ablation import cheapest_near_best, grid_table
-from spgd.analysis.study import Task
-from spgd.reporting import labels
 from spgd.reporting.document.markdown import bold, escape, markdown_table
 from spgd.reporting.findings import Findings
 from spgd.reporting.numbers import interval, measured, p_value, paired_delta, setting
 from spgd.reporting.verdict_tables import verdict
+from spgd.study.cell import PlannedTask
+from spgd.study.metric import metric_of
 
 Row = dict[str, str]
 
@@ -30,7 +30,7 @@ _DIVERGED = (
 def setup(found: Findings) -> Markup:
     """The sizes and hyperparameters that each task really ran with."""
 
-    def row(task: Task) -> Row:
+    def row(task: PlannedTask) -> Row:
         values = {
             "Training size": found.fact(task, "train_size") or None,
             "Test size": found.fact(task, "test_size") or None,
@@ -43,9 +43,9 @@ def setup(found: Findings) -> Markup:
             "$k$": found.argument(task, "iter_p"),
         }
         values |= {
-            escape(f"{labels.optimizer(name)}'s ") + Markup(r"$\eta$"): arguments.get("lr")
+            escape(f"{found.labels.optimizer(name)}'s ") + Markup(r"$\eta$"): arguments.get("lr")
             for name, arguments in task.arguments.items()
-            if name in labels.GUESTS
+            if name in found.labels.custom
         }
         used: Row = {
             Markup(head): setting(value) for head, value in values.items() if value is not None
@@ -59,7 +59,7 @@ def results(found: Findings, columns: Sequence[str]) -> Markup:
     """A row for each task and optimizer, and a column for each metric."""
     columns = [name for name in columns if name != "acceptance_rate" or found.cells["phases"].any()]
     rows = [
-        {"Task": task, "Optimizer": _with_diverged(labels.optimizer(optimizer), cells)}
+        {"Task": task, "Optimizer": _with_diverged(found.labels.optimizer(optimizer), cells)}
         | _means(found, cells, columns)
         for (task, optimizer), cells in found.cells.groupby(["task", "optimizer"], sort=False)
     ]
@@ -70,7 +70,7 @@ def stagnation(found: Findings) -> Markup:
     rows = [
         {
             "Task": task,
-            "Optimizer": labels.optimizer(optimizer),
+            "Optimizer": found.labels.optimizer(optimizer),
             "Runs with any": f"{(cells['stagnant_steps'] > 0).sum()}/{len(cells)}",
         }
         | _means(found, cells, _STAGNATION)
@@ -101,9 +101,9 @@ def paired(found: Findings, columns: Sequence[str]) -> Markup:
         (
             {"Task": row.task}
             if len(found.testbed.tasks) > 1
-            else {"Metric": labels.metric(row.metric).heading(delta=True)}
+            else {"Metric": metric_of(row.metric).heading(delta=True)}
         )
-        | _comparison(row)
+        | _comparison(found, row)
         for row in shown.itertuples()
     ]
     notes = {
@@ -135,19 +135,19 @@ def _across(found: Findings, entry: Callable[[pd.DataFrame], str]) -> list[Row]:
     return [
         {"Task": task}
         | {
-            labels.optimizer(name): entry(own)
+            found.labels.optimizer(name): entry(own)
             for name, own in cells.groupby("optimizer", sort=False)
         }
         for task, cells in found.cells.groupby("task", sort=False)
     ]
 
 
-def _comparison(row: Any) -> Row:
+def _comparison(found: Findings, row: Any) -> Row:
     deltas = np.array(json.loads(row.deltas), dtype=float)
     delta = partial(paired_delta, row=row)
 
     return {
-        "Baseline": labels.optimizer(row.baseline)
+        "Baseline": found.labels.optimizer(row.baseline)
         + (f" ({row.diverged}†)" if row.diverged else ""),
         "Verdict": verdict(row),
         "Delta": delta(row.effect) + ("*" if row.test == "sign" else ""),
@@ -161,7 +161,7 @@ def _comparison(row: Any) -> Row:
 
 def _means(found: Findings, cells: pd.DataFrame, columns: Sequence[str]) -> Row:
     return {
-        labels.metric(column).heading(): _mean(cells, column, column in found.testbed.compared)
+        metric_of(column).heading(): _mean(cells, column, column in found.testbed.compared)
         for column in columns
     }
 

@@ -4,11 +4,12 @@ from typing import Any
 
 from tabulate import tabulate
 
-from spgd.reporting import labels
+from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import measured
+from spgd.study.metric import metric_of
 
 
-def summary_text(summary: dict[str, Any], candidate: str) -> str:
+def summary_text(summary: dict[str, Any], candidate: str, labels: Labels) -> str:
     rows, verdicts, versus = [], [], f"{candidate}_vs_"
     for name, entry in summary.items():
         if name.startswith(versus):
@@ -20,7 +21,7 @@ def summary_text(summary: dict[str, Any], candidate: str) -> str:
             {
                 "Testbed": name,
                 "Data": entry["data"],
-                "Mean of": labels.metric(column).heading(),
+                "Mean of": metric_of(column).heading(),
                 "Diverged": f"{entry['diverged']}/{entry['cells']}",
             }
             | {

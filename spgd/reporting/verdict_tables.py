@@ -8,12 +8,14 @@ import pandas as pd
 from markupsafe import Markup
 
 from spgd.analysis.metrics import Metrics
-from spgd.analysis.paired import REFERENCE, headline
-from spgd.analysis.study import Study
+from spgd.analysis.paired import headline
 from spgd.analysis.views import CONFIGURED, EQUAL_COMPUTE, TUNED
-from spgd.reporting import labels
 from spgd.reporting.document.markdown import bold, markdown_table
+from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE, gain, interval, measured, paired_delta, setting
+from spgd.study.metric import metric_of
+from spgd.study.optimizers import REFERENCE
+from spgd.study.plan import Study
 
 Row = dict[str, str]
 _CHECKS = {EQUAL_COMPUTE: "Equal compute", TUNED: "Tuned"}
@@ -35,7 +37,7 @@ def answer(verdicts: pd.DataFrame) -> Markup:
     own = verdicts[verdicts["baseline"] == main_baseline(verdicts)]
     views = {(row.view, row.testbed): row for row in own.itertuples()}
     rows = [
-        {"Testbed": row.testbed, "Metric": labels.metric(row.metric).name}
+        {"Testbed": row.testbed, "Metric": metric_of(row.metric).label}
         | _pooled(row)
         | {
             title: _checked(views.get((view, row.testbed)), row)
@@ -47,7 +49,7 @@ def answer(verdicts: pd.DataFrame) -> Markup:
     return markdown_table(rows, left=len(rows[0]))
 
 
-def all_verdicts(study: Study, metrics: Metrics) -> Markup:
+def all_verdicts(study: Study, metrics: Metrics, labels: Labels) -> Markup:
     main = metrics.verdicts[metrics.verdicts["view"] == CONFIGURED]
     tasks = headline(study, metrics.paired).groupby(["testbed", "baseline"])
     medians = tasks[["correlation", "pairing_gain"]].median()
@@ -61,13 +63,13 @@ def all_verdicts(study: Study, metrics: Metrics) -> Markup:
     return markdown_table(rows, left=4, grouped=True)
 
 
-def side_by_side(study: Study, metrics: Metrics, view: str) -> Markup:
+def side_by_side(study: Study, metrics: Metrics, labels: Labels, view: str) -> Markup:
     """Each task's comparisons in one view, beside the same as configured."""
     key = ["testbed", "task", "metric", "baseline"]
     before = {tuple(getattr(row, name) for name in key): row for row in metrics.paired.itertuples()}
     shown = headline(study, metrics.extra_paired[metrics.extra_paired["view"] == view])
     rows = [
-        {"Task": row.task, "Metric": labels.metric(row.metric).heading(delta=True)}
+        {"Task": row.task, "Metric": metric_of(row.metric).heading(delta=True)}
         | ({"Baseline": labels.optimizer(row.baseline)} if view == TUNED else {})
         | _delta(before[tuple(getattr(row, name) for name in key)], "As configured", "Delta")
         | _delta(row, _CHECKS[view], "Delta ")
@@ -77,7 +79,7 @@ def side_by_side(study: Study, metrics: Metrics, view: str) -> Markup:
     return markdown_table(rows, left=len(rows[0]) - 1, grouped=True)
 
 
-def chosen_settings(metrics: Metrics) -> Markup:
+def chosen_settings(metrics: Metrics, labels: Labels) -> Markup:
     tuned = metrics.extra_cells[metrics.extra_cells["variant"] == TUNED]
     key, rows = ["testbed", "task", "optimizer"], []
     before, after = (cells.groupby(key) for cells in (metrics.cells, tuned))
@@ -93,7 +95,7 @@ def chosen_settings(metrics: Metrics) -> Markup:
         values = {symbols.get(name, name): row[name] for name in varied}
         rows.append(
             {"Task": row["task"], "Optimizer": labels.optimizer(row["optimizer"])}
-            | {"Metric": labels.metric(column).heading()}
+            | {"Metric": metric_of(column).heading()}
             | {head: NO_VALUE if np.isnan(y) else setting(y) for head, y in values.items()}
             | {"Validation": measured(row["mean"], column)}
             | dict(
@@ -103,21 +105,21 @@ def chosen_settings(metrics: Metrics) -> Markup:
     return markdown_table(rows, left=3, grouped=True)
 
 
-def curvature(points: pd.DataFrame, optimizers: list[str]) -> Markup:
+def curvature(points: pd.DataFrame, optimizers: list[str], labels: Labels) -> Markup:
     """A row for each task and kind of point. The start is the same for all optimizers."""
     rows = []
     for task, own in points.groupby("task", sort=False):
         for point in ("start", "stagnation", "end"):
             if not (found := own[own["point"] == point].dropna(subset="label")).empty:
                 entries = {
-                    labels.optimizer(name): _labels(found[found["optimizer"].isin([name, "all"])])
+                    labels.optimizer(name): _points(found[found["optimizer"].isin([name, "all"])])
                     for name in optimizers
                 }
                 rows.append({"Task": task, "Point": point} | entries)
     return markdown_table(rows, left=len(rows[0]), grouped=True)
 
 
-def _labels(points: pd.DataFrame) -> str:
+def _points(points: pd.DataFrame) -> str:
     if points.empty:
         return NO_VALUE
     names = points["label"] + np.where(points["stationary"], "", "*")

@@ -1,1 +1,1 @@
-"""`spgd launch`: training the stale stages side by side, here or on Slurm."""
+"""Training the cells that the store lacks, on this machine's cores and GPUs or on Slurm."""

@@ -1,75 +1,140 @@
-"""Running stages on this machine's cores and GPUs."""
+"""The executor for this machine's cores and GPUs."""
 
-import os
-import subprocess
-import sys
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from queue import SimpleQueue
-from threading import Lock
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from spgd.running.pipeline import Stage
-from spgd.running.workers import usable_workers
+import torch
+
+from spgd import __version__, paths
+from spgd.errors import UserError
+from spgd.running.executors import executor_options
+from spgd.running.progress import Report
+from spgd.running.workers import Job, Slot, run_jobs, usable_cores
+from spgd.store.cells import Origin, Result, Store
+from spgd.store.checkpoints import Checkpoint, remove_abandoned
+from spgd.store.loading import is_custom, recorder, resolve
+from spgd.store.results import DAMAGED, ResultFile
+from spgd.store.sources import changed_meanwhile, release
+from spgd.study.cell import Cell, training_code
+from spgd.study.plan import Study
+from spgd.training.devices import describe_device
+from spgd.training.stacks import Stack
+
+GPU_PAYS_FROM = 2_000_000
+"""Below this size, the cores finish a stacked step in the time that a GPU takes to be given it."""
+CALL_OVERHEAD = 200_000
+"""What calling PyTorch adds to any step, in the same unit."""
 
 
+@dataclass(frozen=True)
 class Local:
-    """A ResNet gets a GPU to itself, or else the whole processor. Small stages share the cores."""
+    most: int | None = None
+    """How many stacks may train at once."""
 
-    def __init__(self, stages: list[Stage], logs: Path, parallel: int | None) -> None:
-        self.logs, self.starting, self.cancelled = logs, Lock(), False
-        self.processes: list[subprocess.Popen[bytes]] = []
-        # A stage that names its GPU must see them all.
-        named = any(":" in stage.work.job["device"] for stage in stages)
-        gpus: list[str | None] = [*([] if named else visible_gpus()[:parallel])] or [None]
-        self.free_gpus: SimpleQueue[str | None] = SimpleQueue()
-        for gpu in gpus:
-            self.free_gpus.put(gpu)
-        small = ThreadPoolExecutor(parallel or max(2, usable_workers() // 4))
-        self.pools = small, ThreadPoolExecutor(len(gpus))
-        self.futures: dict[str, Future[None]] = {}
-        for number, stage in enumerate(stage for stage in stages if not stage.is_large):
-            gpu = gpus[number % len(gpus)]
-            self.futures[stage.name] = small.submit(self._run, stage, gpu)
-        for stage in (stage for stage in stages if stage.is_large):
-            self.futures[stage.name] = self.pools[1].submit(self._run_alone, stage)
+    def train(self, stacks: list[Stack], report: Report) -> Iterator[Stack]:
+        """Yield each stack once its results are in the store."""
+        # The first optimizer that a process builds imports a second's worth of torch.
+        torch.optim.SGD([torch.zeros(1)])
+        remove_abandoned()
+        jobs = [job_for(stack, partial(_train, stack)) for stack in stacks]
+        for index, _ in self.run(jobs, stacks[0].first.task.large, report):
+            yield stacks[index]
 
-    def unfinished(self) -> set[str]:
-        return {name for name, future in self.futures.items() if not future.done()}
-
-    def log(self, stage: Stage) -> Path:
-        return self.logs / f"{stage.work.stage}.log"
-
-    def cancel(self) -> None:
-        with self.starting:
-            self.cancelled = True
-            for process in self.processes:
-                process.terminate()
-        for pool in self.pools:
-            pool.shutdown(cancel_futures=True)
-
-    def _run_alone(self, stage: Stage) -> None:
-        # PyTorch's threads crawl when another process takes a core.
-        self.pools[0].shutdown()
-        gpu = self.free_gpus.get()
-        try:
-            self._run(stage, gpu)
-        finally:
-            self.free_gpus.put(gpu)
-
-    def _run(self, stage: Stage, gpu: str | None) -> None:
-        environment = os.environ | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
-        with self.starting, self.log(stage).open("wb") as log:
-            if self.cancelled:
-                return
-            # In a group of its own, Ctrl-C reaches it only as a request to save and stop.
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = subprocess.Popen(stage.command, env=environment, process_group=0, **streams)  # type: ignore[call-overload]
-            self.processes.append(process)
-        process.wait()
+    def run(self, jobs: list[Job], large: bool, report: Report) -> Iterator[tuple[int, Any]]:
+        """A large model gets a GPU to itself, or else all the cores. A small one gets one core."""
+        gpus = [f"cuda:{index}" for index in range(usable_gpus())]
+        return run_jobs(jobs, gpus + ["cpu"] * (1 if large else usable_cores()), report, self.most)
 
 
-def visible_gpus() -> list[str]:
-    count = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    gpus = int(subprocess.check_output(count).split()[-1])
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (named.split(",") if named else list(map(str, range(gpus))))[:gpus]
+def job_for(stack: Stack, work: Callable[[Slot], Any], device: str | None = None) -> Job:
+    cell = stack.first
+    custom = [path for path in (cell.task.problem, cell.optimizer.path) if path and is_custom(path)]
+    return Job(
+        name=f"{cell.task.testbed}, {cell.optimizer.name}",
+        work=partial(_with_threads, cell.task.large, work),
+        device=device or choose_device(cell),
+        cost=cost(stack),
+        code=" ".join(custom),
+    )
+
+
+def cost(stack: Stack) -> float:
+    """A rough guess, to order jobs and to tell how much is left."""
+    cell, setup = stack.first, stack.first.task.setup
+    steps = (cell.recipe.horizon or setup["steps"]) if "steps" in setup else 100
+    arguments = cell.optimizer.arguments if "n_p" in cell.optimizer.takes else {}
+    scored = (arguments["n_p"] + 1) / arguments["iter_p"] if arguments else 0
+    return steps * (CALL_OVERHEAD + cell.width * cell.size) * (1 + scored / 3)
+
+
+def choose_device(cell: Cell) -> str:
+    """It follows from the task alone, so all cells that are compared get the same kind."""
+    if cell.task.device == "auto":
+        # A problem that is not stacked has no known size.
+        return "cuda" if usable_gpus() and not 0 < cell.size < GPU_PAYS_FROM else "cpu"
+    _check_device(cell.task.device)
+    return cell.task.device
+
+
+def check_devices(study: Study, setting: str) -> None:
+    """Refuse a study that needs a missing GPU before its data is downloaded."""
+    if executor_options().get("gpus"):  # This is a cluster's login node.
+        return
+    for testbed in study.testbeds.values():
+        device = testbed.tasks[0].device
+        if device in ("auto", "cpu") or _has_gpu_results(testbed.name):
+            continue
+        if setting == "auto" and not usable_gpus():
+            raise UserError(
+                "device: auto found no GPU, and the paper profile's ResNet-18 takes days on a CPU; "
+                "allowed: -S 'images.seeds=[]' to leave it out, or -S device=cpu to train it anyway"
+            )
+        _check_device(device)
+
+
+def _has_gpu_results(testbed: str) -> bool:
+    """As after `dvc pull`, when there may be nothing left to train."""
+    with suppress(OSError, *DAMAGED):
+        origins = ResultFile.read(paths.RUNS / f"{testbed}.npz").origins.values()
+        return any(origin.provenance["device"] != "CPU" for origin in origins)
+    return False
+
+
+def _check_device(name: str) -> None:
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= (gpus := usable_gpus()):
+        allowed = ["auto", "cpu", *(f"cuda:{index}" for index in range(gpus))]
+        raise UserError(
+            f"device: got {name}, but PyTorch sees no such GPU here; "
+            f"allowed: one of {', '.join(allowed)}"
+        )
+
+
+def usable_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _with_threads(large: bool, work: Callable[[Slot], Any], slot: Slot) -> Any:
+    if not large:  # Small models gain nothing from threads.
+        torch.set_num_threads(1)
+    return work(slot)
+
+
+def _train(stack: Stack, slot: Slot) -> None:
+    first, device = stack.first, describe_device(torch.device(slot.device))
+    if release(torch.__version__) != first.torch:
+        raise UserError(
+            f"the study was planned with torch {first.torch}, but would be trained with "
+            f"{torch.__version__}; use the same environment for both"
+        )
+    checkpoint = Checkpoint(stack.cells, device, lambda: slot.stop.requested)
+    trained, provenance = resolve(first.task.trainer)(stack, slot.device, slot.report, checkpoint)
+    if training_code(first.task, first.optimizer) != first.code:
+        checkpoint.remove()
+        raise changed_meanwhile("spgd's training code")
+    store, origin = Store(), Origin({"spgd": __version__} | provenance, recorder.sources)
+    for cell, traces in zip(stack.cells, trained, strict=True):
+        store.put(cell.key, Result(traces, origin))
+    checkpoint.remove()

@@ -1,104 +1,148 @@
-"""Running stages as a Slurm job array, through submitit."""
+"""The executor for Slurm: a job array, through submitit."""
 
-import shutil
+import os
 import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
 
-from spgd.errors import UserError
-from spgd.running.pipeline import Stage
-from spgd.unfinished import STOPPED
+from spgd import paths
+from spgd.errors import Stopped, UserError
+from spgd.running.local import cost
+from spgd.running.node import Batch
+from spgd.running.progress import Report
+from spgd.running.stopping import stop_requests
+from spgd.training.stacks import Stack
 
-# The time that a stage gets to save, of the 90 seconds' notice that submitit asks for.
+# The time that a job gets to save, of the 90 seconds' notice that submitit asks for.
 SAVING = 60
 MOST_TIME_LIMITS = 20
 
 
-@dataclass(frozen=True)
-class Resources:
-    partition: str | None
-    minutes: int
-    gpus: int
-    cpus: int
-    memory: str | None
-    account: str | None
+@dataclass(frozen=True, kw_only=True)
+class Slurm:
+    most: int | None = None
+    """How many jobs may run at once."""
+    partition: str | None = None
+    account: str | None = None
+    minutes: int = 240
+    gpus: int = 0
+    cpus: int = 4
+    memory: str | None = None
+
+    def train(self, stacks: list[Stack], report: Report) -> Iterator[Stack]:
+        """Yield each stack whose results are in the store, once all jobs have ended."""
+        paths.LAUNCHES.mkdir(parents=True, exist_ok=True)
+        logs = Path(
+            mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=paths.LAUNCHES.absolute())
+        )
+        batches = {Batch(logs / f"{name}.batch"): own for name, own in _bundled(stacks).items()}
+        for batch, own in batches.items():
+            batch.write(own)
+        costs = {batch: sum(map(cost, own)) for batch, own in batches.items()}
+        with stop_requests() as stop:
+            jobs = self._submit(list(batches), logs)
+            array = _Array(jobs[0].job_id.partition("_")[0])
+            print(f"Submitted as Slurm job {array.id}; the logs are in {logs}.", flush=True)
+            try:
+                while array.is_queued():
+                    if stop.requested:
+                        raise Stopped
+                    report(
+                        sum(b.progress() * each for b, each in costs.items()) / sum(costs.values())
+                    )
+                    time.sleep(0.5)
+            except BaseException:
+                subprocess.run(["scancel", array.id], check=False)
+                raise
+        list(logs.iterdir())  # Refreshes a network file system's view of the folder.
+        failures = []
+        for (batch, own), job in zip(batches.items(), jobs, strict=True):
+            finished = batch.finished()
+            yield from (stack for stack in own if stack.first.key in finished)
+            if len(finished) < len(own):
+                failures.append(f"{_last_words(job.paths.stdout)} (log: {job.paths.stdout})")
+        if failures:
+            raise UserError("\n".join(failures))
+
+    def _submit(self, batches: list[Batch], logs: Path) -> list[Any]:
+        executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIME_LIMITS)
+        executor.update_parameters(
+            job_name="spgd",
+            partition=self.partition,
+            account=self.account,
+            time=self.minutes,
+            cpus_per_task=self.cpus,
+            mem=self.memory,
+            gres=f"gpu:{self.gpus}" if self.gpus else None,
+            array_parallelism=self.most or len(batches),
+            stderr_to_stdout=True,
+            srun_args=[f"--cpus-per-task={self.cpus}"],
+        )
+        commands = [[sys.executable, "-m", "spgd.running.node", str(b.path)] for b in batches]
+        try:
+            return executor.map_array(_Requeued(), commands, [Path.cwd()] * len(batches))
+        except FailedJobError as error:
+            cause = " ".join(str(error).split())[-300:]
+            raise UserError(f"Slurm refused the jobs: {cause}") from None
 
 
-class Training:
+class _Requeued:
     """What a job runs. On Slurm's notice, submitit calls `checkpoint` and then requeues the job."""
 
-    def __call__(self, command: list[str], folder: str) -> None:
-        self.process = subprocess.Popen(command, cwd=folder)
+    def __call__(self, command: list[str], folder: Path) -> None:
+        self.process = subprocess.Popen(command, cwd=folder, env=os.environ | {"DVC_STAGE": ""})
         while (status := self.process.poll()) is None:
             time.sleep(0.2)
         if status:
             # Not an exception, whose record would outlast a requeue.
-            sys.exit(STOPPED if status < 0 else status)
+            sys.exit(abs(status))
 
     def checkpoint(self, *arguments: object) -> submitit.helpers.DelayedSubmission:
         self.process.send_signal(signal.SIGUSR2)
         deadline = time.monotonic() + SAVING
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.2)
-        return submitit.helpers.DelayedSubmission(Training(), *arguments)
+        return submitit.helpers.DelayedSubmission(_Requeued(), *arguments)
 
 
-def check_slurm() -> None:
-    if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
-        raise UserError("--slurm: Slurm's commands are not on this machine's PATH")
+class _Array:
+    def __init__(self, job_id: str) -> None:
+        self.id, self.started = job_id, time.monotonic()
+        self.asked, self.queued = self.started, True
 
-
-class Slurm:
-    def __init__(
-        self, stages: list[Stage], logs: Path, parallel: int | None, wanted: Resources
-    ) -> None:
-        executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIME_LIMITS)
-        executor.update_parameters(
-            job_name="spgd",
-            partition=wanted.partition,
-            account=wanted.account,
-            time=wanted.minutes,
-            cpus_per_task=wanted.cpus,
-            mem=wanted.memory,
-            gres=f"gpu:{wanted.gpus}" if wanted.gpus else None,
-            array_parallelism=parallel or len(stages),
-            stderr_to_stdout=True,
-            srun_args=[f"--cpus-per-task={wanted.cpus}"],
-        )
-        commands = [stage.command for stage in stages]
-        try:
-            jobs = executor.map_array(Training(), commands, [str(Path.cwd())] * len(stages))
-        except FailedJobError as error:
-            raise UserError(
-                f"Slurm refused the jobs: {' '.join(str(error).split())[-300:]}"
-            ) from None
-        self.jobs = {stage.name: job for stage, job in zip(stages, jobs, strict=True)}
-        self.array = jobs[0].job_id.partition("_")[0]
-        self.queued, self.started = set(self.jobs), time.monotonic()
-        self.asked = 0.0
-        print(f"Submitted as Slurm job {self.array}.")
-
-    def unfinished(self) -> set[str]:
+    def is_queued(self) -> bool:
         """From the queue, since submitit would ask the accounting service, which may not exist."""
         now = time.monotonic()
         if now - self.asked >= min(30, (now - self.started) / 20):
             self.asked = now
-            command = ["squeue", "--noheader", "--array", "--format=%i", f"--jobs={self.array}"]
+            command = ["squeue", "--noheader", "--format=%i", f"--jobs={self.id}"]
             answer = subprocess.run(command, capture_output=True, text=True)
             # Any other failure is the controller's, and says nothing about the jobs.
             if not answer.returncode or "Invalid job id" in answer.stderr:
-                listed = set(answer.stdout.split())
-                self.queued = {name for name, job in self.jobs.items() if job.job_id in listed}
+                self.queued = bool(answer.stdout.strip())
         return self.queued
 
-    def log(self, stage: Stage) -> Path:
-        return self.jobs[stage.name].paths.stdout
 
-    def cancel(self) -> None:
-        subprocess.run(["scancel", self.array], check=False)
+def _bundled(stacks: list[Stack]) -> dict[str, list[Stack]]:
+    """A job for each large cell, and one for all the small ones of a testbed and optimizer."""
+    bundles = defaultdict(list)
+    for number, stack in enumerate(stacks):
+        task, optimizer = stack.first.task, stack.first.optimizer
+        bundles[f"{task.testbed}-{optimizer.name}" + f"-{number}" * task.large].append(stack)
+    return bundles
+
+
+def _last_words(log: Path) -> str:
+    lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.exists() else []
+    own = [line for line in lines if line.strip() and not line.startswith(("submitit", "srun"))]
+    return own[-1].removeprefix("error: ")[:200] if own else "a job ended without a word"

@@ -1,23 +1,14 @@
-"""The two kinds of file that stages hand to each other: JSON, and named arrays."""
+"""Named groups of arrays, in one .npz file."""
 
-import json
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spgd.store.files import atomic_write, write_text
+from spgd.store.files import atomic_write
 
 Arrays = dict[str, np.ndarray]
-
-
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
-
-
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
 
 
 def write_groups(path: Path, groups: Mapping[str, Arrays]) -> None:

@@ -1,98 +1,141 @@
-"""Finding the files and the code that params.yaml names."""
+"""Importing the code that params.yaml names, and recording every module that it brings with it.
 
-import hashlib
+Which modules a cell runs is known only afterwards, since any of them may import another late.
+"""
+
+import inspect
 import pkgutil
 import sys
-from collections.abc import Iterable
-from functools import cache
+import sysconfig
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from spgd import paths
+from spgd.store import sources
+from spgd.store.digests import code_digest, digest
 
-PACKAGE = Path(__file__).parent.resolve()
-_FILES: dict[str, str] = {}
-"""For each module that was loaded from a file, how params.yaml names that."""
-
-
-def locate(name: str) -> Path:
-    """An experiment's copy lacks the files that git does not track. Those are in the workspace."""
-    path = Path(name).expanduser()
-    return (
-        path
-        if path.exists() or not (paths.workspace() / path).exists()
-        else paths.workspace() / path
-    )
+# A cell's key already stands for these.
+_PLATFORM = {"spgd", "stages", "torch", "torchvision", "numpy", *sys.stdlib_module_names}
 
 
-def portable(path: Path) -> str:
-    """The inverse of `locate`."""
-    inside = (root for root in (Path.cwd(), paths.workspace()) if path.is_relative_to(root))
-    return (path.relative_to(root) if (root := next(inside, None)) else path).as_posix()
+class Recorder:
+    """An import hook. It notes users' modules one by one, and installed libraries as a whole."""
+
+    def __init__(self) -> None:
+        self.sources: sources.Sources = {}
+        self.modules: dict[str, str] = {}
+        """Those of the user, each with its source."""
+        self.followed: set[str] = set()
+        """Top-level names of custom code. A library counts only if such code imports it."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        top = name.partition(".")[0]
+        others = (finder for finder in sys.meta_path if finder is not self)
+        specs = (finder.find_spec(name, path, target) for finder in others)
+        if top in _PLATFORM or not (spec := next(filter(None, specs), None)):
+            return None
+        file = Path(spec.origin or "")
+        if {"site-packages", "dist-packages"} & {*file.parts}:
+            if f"library:{top}" not in self.sources and self.followed & {top, _importer()}:
+                self.followed.add(top)
+                self.sources |= sources.fingerprints([f"library:{top}"])
+        elif spec.has_location and not file.is_relative_to(sysconfig.get_path("stdlib")):
+            self.watch(spec, _source_of(name, file))
+        return spec
+
+    def watch(self, spec: ModuleSpec, source: str) -> None:
+        self.modules[spec.name] = source
+        self.followed.add(spec.name.partition(".")[0])
+        if isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(spec.name, spec.loader.path)
+        else:
+            self.sources |= sources.fingerprints([source])
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """Compiles the very bytes that it hashes. Cached bytecode can miss a quick edit."""
+        content = self.get_data(self.path)
+        recorder.sources[recorder.modules[fullname]] = code_digest(content)
+        return self.source_to_code(content, self.path)
+
+
+recorder = Recorder()
 
 
 def resolve(import_path: str) -> Any:
     """Import `package.Name`, `package:Name` or `folder/file.py:Name`."""
     file, _, name = import_path.rpartition(":")
-    if file.endswith(".py"):
-        return attrgetter(name)(_load(file, locate(file).absolute()))
-    _search(Path.cwd(), paths.workspace())
+    if is_custom(import_path):
+        if recorder not in sys.meta_path:
+            sys.meta_path.insert(0, recorder)
+        _search(paths.workspace(), Path.cwd())
+        if file.endswith(".py"):
+            return attrgetter(name)(_load(file))
+        recorder.followed.add(_top(import_path))
     return pkgutil.resolve_name(import_path)
 
 
-def import_path(kind: type) -> str:
-    """The inverse of `resolve`."""
-    return f"{_FILES.get(kind.__module__, kind.__module__)}:{kind.__qualname__}"
+def is_custom(import_path: str) -> bool:
+    return ".py:" in import_path or _top(import_path) not in _PLATFORM
 
 
-def resolve_anew(import_path: str) -> tuple[Any, list[Path]]:
-    """Also list the user's own modules that it takes, starting with the one that is named."""
-    file = import_path.rpartition(":")[0]
-    folders = [Path.cwd(), paths.workspace()]
-    folders += [locate(file).absolute().parent] if file.endswith(".py") else []
-    for name in _own_modules(folders):
-        del sys.modules[name]
-    _load.cache_clear()
-    found = resolve(import_path)
-    # A module moves to the end of sys.modules when its import is complete.
-    return found, list(_own_modules(folders).values())[::-1]
+def unload_custom_modules() -> None:
+    """So that two optimizers in different folders may each have a module of the same name."""
+    for name in recorder.modules:
+        sys.modules.pop(name, None)
 
 
-def fingerprint(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+def _top(import_path: str) -> str:
+    return import_path.replace(":", ".").partition(".")[0]
 
 
-def _own_modules(folders: list[Path]) -> dict[str, Path]:
-    found = {}
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if not file or name.partition(".")[0] in ("spgd", "__main__", "__mp_main__"):
-            continue
-        installed = file.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
-        if not installed and file.startswith(tuple(f"{folder}/" for folder in folders)):
-            found[name] = Path(file)
-    return found
+def _importer() -> str:
+    frames = traceback.walk_stack(inspect.currentframe())
+    names = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    outside = (_top(name) for name in names if name != __name__)
+    return next((top for top in outside if top not in sys.stdlib_module_names), "")
+
+
+def _source_of(module: str, file: Path) -> str:
+    """By name where Python finds it unaided, so that another copy on the path is noticed."""
+    depth = module.count(".") + (file.stem == "__init__")
+    name = "/".join([_top(module), *file.parts[len(file.parts) - depth :]])
+    with suppress(ModuleNotFoundError):
+        if sources.find_module(name).samefile(file):
+            return f"module:{name}"
+    return f"file:{paths.portable(file.absolute())}"
 
 
 def _search(*folders: Path) -> None:
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    """Look there too: after all that is installed, and in the last folder first."""
+    for folder in map(str, folders):
+        if folder not in sources.SEARCH_PATH:
+            sys.path[:] = [each for each in sys.path if each != folder]
+            installed = [n for n, each in enumerate(sys.path) if each in sources.SEARCH_PATH]
+            sys.path.insert(max(installed, default=0) + 1, folder)
 
 
-@cache
-def _load(named: str, path: Path) -> ModuleType:
-    _search(path.parent, Path.cwd(), paths.workspace())
-    name = f"_own_{hashlib.sha256(named.encode()).hexdigest()[:8]}"
-    spec = spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module = module_from_spec(spec)
-    _FILES[name] = named
-    spec.loader.exec_module(module)
-    sys.modules[name] = sys.modules.pop(name)
-    return module
+def _load(file: str) -> ModuleType:
+    name, path = f"_custom_{digest(file)[:8]}", paths.locate(file).absolute()
+    _search(path.parent)
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        assert spec and spec.loader
+        recorder.watch(spec, f"file:{file}")
+        sys.modules[name] = module = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,66 +1,120 @@
-"""The file that a training stage leaves: raw traces, from which all metrics are derived."""
+"""A testbed's result file: the raw traces of its cells, from which all metrics are derived."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays, read_groups, write_groups
+from spgd.store.cells import Origin, Result
+from spgd.study.cell import Arguments, Cell, PlannedTask
+from spgd.study.costs import evaluations
 
-FORMAT = 1
+FORMAT = 2
 SCORE = "score."
-_HEADER = ".header"
-
-# Besides a task's own traces, a file may hold these under the name `variant:task`.
-NUDGED = "nudged"
-"""SGD from weights one rounding unit away."""
-LONGER = "longer"
-"""SGD with a step for each of the candidate's evaluations."""
-TUNED = "tuned"
-TUNED_NUDGED = "tuned-nudged"
-TRIALS = "trials"
-"""The search behind `TUNED`, with the trials along axis 0."""
-VARIANTS = (NUDGED, LONGER, TUNED, TUNED_NUDGED)
-
-_FIRST_SEEDS_ONLY = ("path", "final_weights")
+HEADER = ".header"
+SEARCH = "trials"
+DAMAGED = (BadZipFile, EOFError, KeyError, ValueError)
+"""What reading a damaged file may raise."""
 
 
-def group(variant: str, task: str) -> str:
-    return f"{variant}:{task}" if variant else task
+@dataclass(frozen=True)
+class Run:
+    """One optimizer's cells on one task. Axis 0 of every trace is the seed."""
+
+    task: PlannedTask
+    optimizer: str
+    traces: Arrays
+    provenance: dict[str, str]
+    arguments: Arguments = field(default_factory=dict)
+    variant: str = ""
+
+    def evaluations(self, steps: Any) -> Any:
+        """How many it had made after that many steps. Repeated gradients are spread evenly."""
+        repeats = self.traces["gradient_evals"].mean() / self.traces["loss"].shape[1]
+        return evaluations(steps, self.arguments) * repeats
+
+    def cells(self) -> Iterator[Arrays]:
+        return split(self.traces)
 
 
-def ungroup(name: str) -> tuple[str, str]:
-    variant, _, task = name.partition(":")
-    return (variant, task) if variant in VARIANTS else ("", name)
+@dataclass
+class ResultFile:
+    groups: dict[str, Arrays] = field(default_factory=dict)
+    arguments: dict[str, Arguments] = field(default_factory=dict)
+    """What the optimizer of each group of cells was built with."""
+    origins: dict[str, Origin] = field(default_factory=dict)
+
+    def add(self, cells: list[Cell], results: list[Result]) -> None:
+        """Add a run."""
+        name = group_name(cells[0].task.name, cells[0].optimizer.name, cells[0].variant)
+        self.arguments[name] = cells[0].optimizer.arguments
+        self.origins |= {result.origin.id: result.origin for result in results}
+        self.groups[name] = join(result.traces for result in results) | {
+            "key": np.array([cell.key for cell in cells]),
+            "origin": np.array([result.origin.id for result in results]),
+        }
+
+    def has(self, task: PlannedTask, optimizer: str, variant: str) -> bool:
+        return group_name(task.name, optimizer, variant) in self.groups
+
+    def run(self, task: PlannedTask, optimizer: str, variant: str) -> Run:
+        name = group_name(task.name, optimizer, variant)
+        made_by = [self.origins[each].provenance for each in set(self.groups[name]["origin"])]
+        provenance = {key: ", ".join(sorted({each[key] for each in made_by})) for key in made_by[0]}
+        return Run(task, optimizer, self.groups[name], provenance, self.arguments[name], variant)
+
+    def search(self, task: PlannedTask, optimizer: str) -> Arrays:
+        return self.groups[group_name(task.name, optimizer, SEARCH)]
+
+    def results(self) -> Iterator[tuple[str, Result]]:
+        """Every cell by its key, as the store held it."""
+        for name in self.arguments:
+            for traces in split(self.groups[name]):
+                yield (
+                    str(traces.pop("key")),
+                    Result(traces, self.origins[str(traces.pop("origin"))]),
+                )
+
+    def write(self, path: Path) -> None:
+        origins = {name: [each.provenance, each.sources] for name, each in self.origins.items()}
+        header = {"format": FORMAT, "arguments": self.arguments, "origins": origins}
+        write_groups(path, {HEADER: {"json": np.array(json.dumps(header))}, **self.groups})
+
+    @classmethod
+    def read(cls, path: Path) -> "ResultFile":
+        groups, header = read_with_header(path)
+        origins = {name: Origin(*each) for name, each in header["origins"].items()}
+        return cls(groups, header["arguments"], origins)
 
 
-def cells(traces: Arrays) -> Iterator[Arrays]:
-    """The traces of each seed, without those that only the first seeds have."""
-    for cell in range(len(traces["seed"])):
-        yield {name: each[cell] for name, each in traces.items() if name not in _FIRST_SEEDS_ONLY}
-
-
-def join(parts: Iterable[Arrays]) -> Arrays:
-    """Put the traces of several groups of seeds together. Axis 0 of every array is the seed."""
-    columns: dict[str, list[np.ndarray]] = {}
-    for part in parts:
-        for name, array in part.items():
-            columns.setdefault(name, []).append(array)
-    return {name: np.concatenate(arrays) for name, arrays in columns.items()}
-
-
-def write_results(path: Path, traces: dict[str, Arrays], provenance: dict[str, str]) -> None:
-    """Save the traces of each task, with a record of what produced them."""
-    header = json.dumps({"format": FORMAT, "provenance": provenance})
-    write_groups(path, {_HEADER: {"json": np.array(header)}, **traces})
-
-
-def read_results(path: Path, groups: Collection[str]) -> tuple[dict[str, Arrays], dict[str, Any]]:
-    traces = read_groups(path, {_HEADER, *groups})
-    header = json.loads(traces.pop(_HEADER)["json"].item())
+def read_with_header(path: Path) -> tuple[dict[str, Arrays], dict[str, Any]]:
+    groups = read_groups(path)
+    header = json.loads(groups.pop(HEADER)["json"].item())
     if header["format"] > FORMAT:
         raise UserError(f"{path} has result format {header['format']}; upgrade spgd to read it")
-    return traces, header["provenance"]
+    return groups, header
+
+
+def group_name(task: str, optimizer: str, variant: str = "") -> str:
+    return f"{optimizer}/{variant}:{task}" if variant else f"{optimizer}/{task}"
+
+
+def split(traces: Arrays) -> Iterator[Arrays]:
+    """Each seed's traces. Some, such as the path, only the first seeds have."""
+    for cell in range(len(traces["seed"])):
+        yield {name: each[cell, ...] for name, each in traces.items() if cell < len(each)}
+
+
+def join(cells: Iterable[Arrays]) -> Arrays:
+    """The inverse of `split`."""
+    columns: dict[str, list[np.ndarray]] = {}
+    for traces in cells:
+        for name, array in traces.items():
+            columns.setdefault(name, []).append(array)
+    return {name: np.stack(arrays) for name, arrays in columns.items()}

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from spgd.study.rules import NON_NEGATIVE, Rule, Share, integer
 from spgd.study.validation import refusal
-from spgd.testbeds.core.testbed import Task, Testbed
 
 _WORDS = ("all", "full-batch", "none")
 _SELECTION = Rule(
@@ -51,9 +50,8 @@ class Curvature:
     seeds: Annotated[int, integer(1, 1_000)] = 1
 
 
-def selected(selection: Collection[str], name: str, testbed: Testbed) -> list[Task]:
-    everything = {"all", name, *(["full-batch"] if not testbed.problem.large else [])}
-    return [task for task in testbed.tasks() if (everything | {task.name}) & {*selection}]
+def selected(selection: Collection[str], testbed: str, task: str, large: bool) -> bool:
+    return bool({"all", testbed, task, *([] if large else ["full-batch"])} & {*selection})
 
 
 def check_selection(selection: Collection[str], key: str, names: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """Reading and validating params.yaml."""
 
-import inspect
 import pkgutil
 from dataclasses import MISSING, dataclass, field, fields
 from importlib import import_module
@@ -15,10 +14,10 @@ from spgd import paths
 from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.candidates import NOISES
-from spgd.store.loading import locate
+from spgd.study.cell import Optimizer
 from spgd.study.checks import Controls, Curvature, Margins, Tuning, check_selection
-from spgd.study.custom import Code, check_testbed, load_code
-from spgd.study.optimizers import OPTIMIZERS, Choice
+from spgd.study.custom import load_testbed
+from spgd.study.optimizers import OPTIMIZERS
 from spgd.study.rules import (
     CANDIDATES,
     NAME,
@@ -32,7 +31,6 @@ from spgd.study.rules import (
 )
 from spgd.study.traits import CustomOptimizer, probe
 from spgd.study.validation import PROFILES, check_keys, parse_block, parse_value, refusal
-from spgd.testbeds import images
 from spgd.testbeds.core.testbed import Testbed
 
 TESTBEDS: dict[str, type[Testbed]] = {
@@ -40,7 +38,7 @@ TESTBEDS: dict[str, type[Testbed]] = {
     for module in pkgutil.iter_modules(spgd.testbeds.__path__)
     if not module.ispkg
 }
-_GUESTS = Rule(
+_CUSTOM = Rule(
     f"a block that maps {NAME.allowed}, to an optimizer",
     lambda block: isinstance(block, dict) and all(map(NAME.holds, block)),
 )
@@ -90,7 +88,7 @@ class Params:
     testbeds: Annotated[list[str], list_of(NAME, empty=True)]
     optimizers: Annotated[list[str], list_of(NAME)]
     candidate: Annotated[str, NAME] = "spgd"
-    own_optimizers: Annotated[dict[str, Any], _GUESTS] = field(default_factory=dict)
+    own_optimizers: Annotated[dict[str, Any], _CUSTOM] = field(default_factory=dict)
     optimizer: Overrides
     data: Data
     margins: Margins = Margins()
@@ -99,24 +97,17 @@ class Params:
     curvature: Curvature = Curvature()
     blocks: dict[str, Testbed]
     """The testbeds that run, in the order of the file."""
-    choices: dict[str, Choice]
+    methods: dict[str, Optimizer]
     """The optimizers that run."""
-    code: dict[str, Code]
-    """Where each testbed's `Settings` come from."""
 
 
-def testbed_code(name: str) -> Code:
-    if name in TESTBEDS:
-        return Code(TESTBEDS[name], [Path(inspect.getfile(TESTBEDS[name]))])
-    file = (paths.OWN_TESTBEDS / f"{name}.py").as_posix()
-    code = load_code(f"{file}:Settings", name)
-    check_testbed(code.found, file)
-    return code
+def testbed_settings(name: str) -> type[Testbed]:
+    return TESTBEDS.get(name) or load_testbed(name)
 
 
 def restore_testbed(name: str, settings: dict[str, Any]) -> Testbed:
     """Rebuild a testbed from the settings that the plan wrote down for it."""
-    return parse_block(testbed_code(name).found, settings, name, profile="")
+    return parse_block(testbed_settings(name), settings, name, profile="")
 
 
 def read_params(path: Path) -> Params:
@@ -129,11 +120,11 @@ def read_params(path: Path) -> Params:
 
 
 def parse_params(content: Any) -> Params:
-    derived: dict[str, Any] = {"blocks": {}, "choices": {}, "code": {}}
+    derived: dict[str, Any] = {"blocks": {}, "methods": {}}
     general = [each.name for each in fields(Params) if each.name not in derived]
     if not isinstance(content, dict):
         raise refusal("params.yaml", content, f"a block with the keys {', '.join(general)}")
-    own = sorted(file.stem for file in locate(str(paths.OWN_TESTBEDS)).glob("*.py"))
+    own = sorted(file.stem for file in paths.locate(str(paths.CUSTOM_TESTBEDS)).glob("*.py"))
     known = [*TESTBEDS, *(name for name in own if name not in [*general, *_RESERVED])]
     check_keys(content, [*general, *known], "")
     profile = parse_value(_PROFILE, content.get("profile", MISSING), "profile")
@@ -149,23 +140,22 @@ def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> 
         borrowed: dict[str, Any] = {other: parse(other, TESTBEDS[other]) for other in kind.borrows}
         return parse_block(kind, content.get(name, MISSING), name, params.profile, **borrowed)
 
-    listable = one_of(*(name for name in known if name != "images"))
+    listable = one_of(*(name for name in known if TESTBEDS.get(name, Testbed).listed))
     parse_value(list_of(listable, empty=True), params.testbeds, "testbeds")
     names = {*known, *catalog.CATALOG, *params.data.own_images}
     for name in (name for name in dict.fromkeys([*content, *params.testbeds]) if name in known):
-        code = testbed_code(name)
-        testbed = parse(name, code.found)
+        testbed = parse(name, testbed_settings(name))
         tasks = [task.name for task in testbed.tasks()]
         if len({*tasks}) < len(tasks):
             raise UserError(
                 f"{name}: two tasks are called {max(tasks, key=tasks.count)}; set name on one"
             )
         names |= {*tasks}
-        if name in params.testbeds or (name == "images" and testbed.seeds):
-            params.blocks[name], params.code[name] = testbed, code
-    if isinstance(pictures := params.blocks.get("images"), images.Settings):
-        datasets = one_of(*catalog.names("images"), *params.data.own_images)
-        parse_value(datasets, pictures.dataset, "images.dataset")
+        if name in params.testbeds or (not testbed.listed and testbed.seeds):
+            params.blocks[name] = testbed
+            for dataset in (each for each in testbed.sources() if each.source == "own"):
+                datasets = one_of(*catalog.names(dataset.kind), *params.data.own_images)
+                parse_value(datasets, dataset.name, f"{name}.dataset")
     for key in (
         "controls.noise_floor",
         "controls.equal_compute",
@@ -176,15 +166,15 @@ def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> 
 
 
 def _add_optimizers(params: Params) -> None:
-    guests = {}
+    custom = {}
     for name, block in params.own_optimizers.items():
         if name.lower() in (*OPTIMIZERS, *_RESERVED):
             raise UserError(
                 f"own_optimizers.{name}: that name is taken; choose another, and set label"
             )
-        guests[name] = parse_block(CustomOptimizer, block, f"own_optimizers.{name}", params.profile)
-    parse_value(list_of(one_of(*OPTIMIZERS, *guests)), params.optimizers, "optimizers")
-    if params.candidate != "spgd" or guests.keys() & {*params.optimizers}:
+        custom[name] = parse_block(CustomOptimizer, block, f"own_optimizers.{name}", params.profile)
+    parse_value(list_of(one_of(*OPTIMIZERS, *custom)), params.optimizers, "optimizers")
+    if params.candidate != "spgd" or custom.keys() & {*params.optimizers}:
         parse_value(one_of(*params.optimizers), params.candidate, "candidate")
     for name in params.optimizers:
-        params.choices[name] = OPTIMIZERS.get(name) or probe(name, guests[name])
+        params.methods[name] = OPTIMIZERS.get(name) or probe(name, custom[name])

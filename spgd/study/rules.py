@@ -73,6 +73,15 @@ def data_entry(kind: Kind) -> Rule:
     return Rule(entries.allowed(kind), lambda value: entries.is_entry(value, kind))
 
 
+def seed_list(*, empty: bool = False) -> Rule:
+    count, listed = integer(1, MAX_SEEDS), list_of(integer(0, 2**32 - 1), empty=empty)
+    return Rule(
+        f"how many seeds ({count.allowed}), or {listed.allowed}",
+        lambda value: count.holds(value) or listed.holds(value),
+        lambda value: list(range(value)) if isinstance(value, int) else value,
+    )
+
+
 def or_null(rule: Rule) -> Rule:
     return Rule(
         f"null or {rule.allowed}",
@@ -81,7 +90,6 @@ def or_null(rule: Rule) -> Rule:
     )
 
 
-SEED = integer(0, 2**32 - 1)
 STEPS = integer(1, 1_000_000)
 CANDIDATES = integer(1, 1_000)
 POSITIVE = number("above 0", lambda value: value > 0)
@@ -93,14 +101,7 @@ LABEL = Rule(
     lambda value: isinstance(value, str) and value.isprintable() and 0 < len(value.strip()) <= 60,
 )
 
-_SEED_COUNT, _SEED_LIST = integer(1, MAX_SEEDS), list_of(SEED)
-SEEDS = Rule(
-    f"how many seeds ({_SEED_COUNT.allowed}), or {_SEED_LIST.allowed}",
-    lambda value: _SEED_COUNT.holds(value) or _SEED_LIST.holds(value),
-    lambda value: list(range(value)) if isinstance(value, int) else value,
-)
-
-Seeds = Annotated[list[int], SEEDS]
+Seeds = Annotated[list[int], seed_list()]
 Steps = Annotated[int, STEPS]
 Candidates = Annotated[int, CANDIDATES]
 Positive = Annotated[float, POSITIVE]

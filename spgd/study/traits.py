@@ -5,16 +5,15 @@ import io
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.metadata import packages_distributions, version
 from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
-from spgd.errors import UserError
+from spgd.errors import UserError, explain
 from spgd.optim import PerturbedDescent
-from spgd.study.custom import explain, load_code
-from spgd.study.optimizers import Choice
+from spgd.study.cell import Optimizer, Traits
+from spgd.study.custom import load_code
 from spgd.study.rules import LABEL, Rule, Switch, or_null, text
 
 TRIAL_STEPS = 12
@@ -56,36 +55,35 @@ class CustomOptimizer:
     label: Annotated[str | None, or_null(LABEL)] = None
 
 
-def probe(name: str, guest: CustomOptimizer) -> Choice:
+def probe(name: str, custom: CustomOptimizer) -> Optimizer:
     key = f"own_optimizers.{name}"
-    code, arguments = load_code(guest.path, f"{key}.path"), dict(guest.arguments)
+    kind, arguments = load_code(custom.path, f"{key}.path"), dict(custom.arguments)
     takes = {"lr": arguments.pop("lr")} if arguments.get("lr") in _RATES else {}
     try:
-        default = inspect.signature(code.found).parameters.get("lr")
+        default = inspect.signature(kind).parameters.get("lr")
         lr = arguments.get("lr", default and default.default)
         if not takes and isinstance(lr, int | float):
             arguments["lr"] = float(lr)
-        traits = _Trial(code.found, arguments | dict.fromkeys(takes, 0.01)).traits(
-            guest.elementwise
-        )
+        traits = _Trial(kind, arguments | dict.fromkeys(takes, 0.01)).traits(custom.elementwise)
     except Exception as error:
-        raise UserError(f"{key}: {guest.path} failed in a trial run: {explain(error)}") from None
-    if guest.elementwise and not traits["elementwise"]:
+        raise UserError(f"{key}: {custom.path} failed in a trial run: {explain(error)}") from None
+    if custom.elementwise and not traits.elementwise:
         raise UserError(
             f"{key}.elementwise: in a trial run, one weight's step depended on others, so stacking "
             "would couple the seeds; allowed: false"
         )
-    for argument in guest.tune:
+    for argument in custom.tune:
         if type(arguments.get(argument)) not in (int, float) or not arguments[argument] > 0:
             raise UserError(f"{key}.tune.{argument}: needs a number above 0 in {key}.arguments")
-    traits["name"] = name
-    traits["code"] = code.version if code.files else _library_version(guest.path)
-    return Choice(guest.path, takes, arguments, guest.tune, traits, code.files, guest.label or name)
-
-
-def _library_version(import_path: str) -> str:
-    package = import_path.replace(":", ".").partition(".")[0]
-    return " ".join(map(version, sorted(packages_distributions().get(package, ()))))
+    return Optimizer(
+        name=name,
+        path=custom.path,
+        arguments=arguments,
+        takes=takes,
+        spans=custom.tune,
+        traits=traits,
+        label=custom.label or name,
+    )
 
 
 class _Trial:
@@ -95,7 +93,7 @@ class _Trial:
         self.kind, self.arguments = kind, arguments
         self.start = torch.linspace(-1, 2, 16)
 
-    def traits(self, stacked: bool) -> dict[str, Any]:
+    def traits(self, stacked: bool) -> Traits:
         try:
             shapes, (path, points) = _LAYER, self._run(_LAYER)
         except ValueError:  # Some optimizers take only matrices, and some testbeds have no more.
@@ -105,14 +103,12 @@ class _Trial:
             calls_first = calls_first and _same(self._run(shapes, prepared=False)[0], path)
         except Exception:  # It reads the gradient before it calls the closure.
             calls_first = False
-        return {
-            "closure": "first" if calls_first else "later" if points else "never",
-            "resumable": self._resumes(shapes, path),
-            "costly": len(points) > TRIAL_STEPS * calls_first or self.is_perturbed,
-            "elementwise": stacked
-            and not self.is_perturbed
-            and self._ignores_neighbour(path, points),
-        }
+        return Traits(
+            closure="first" if calls_first else "later" if points else "never",
+            resumable=self._resumes(shapes, path),
+            costly=len(points) > TRIAL_STEPS * calls_first or self.is_perturbed,
+            elementwise=stacked and not self.is_perturbed and self._ignores_neighbour(path, points),
+        )
 
     def _ignores_neighbour(self, path: Tensor, points: list[Tensor]) -> bool:
         joint_path, joint_points = self._run([[2, 16]], neighbour=True)

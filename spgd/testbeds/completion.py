@@ -90,7 +90,6 @@ class Factorisation(Problem):
             for rng in rngs
         )
         self.weights = stack_weights(factors, device)
-        self.activations = rank * len(data[0]["train_y"])
 
     def loss(self, batch: None) -> Tensor:
         return _mean_square(self.train.errors(*self.weights))

@@ -31,7 +31,6 @@ class LogisticRegression(Problem):
         self.steps, self.ridge = steps, ridge
         points, labels = stack(data, "train_x", device), stack(data, "train_y", device)
         self.signed_points = (labels[..., None] * points).float()
-        self.activations = self.signed_points[0].numel()
         self.optimum = stack(data, "logistic_optimum", device)
         self.weights = stack_weights(([torch.tensor(start)] for _ in seeds), device)
 

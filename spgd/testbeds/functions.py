@@ -42,7 +42,6 @@ class Minimisation(Problem):
     ) -> None:
         self.steps, self.function = steps, FUNCTIONS[function]
         draws = (torch.rand(dimension, generator=torch.Generator().manual_seed(s)) for s in seeds)
-        self.activations = 4 * dimension
         self.weights = stack_weights(([draw * 2 * box - box] for draw in draws), device)
 
     def loss(self, batch: None) -> Tensor:

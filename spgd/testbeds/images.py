@@ -15,7 +15,7 @@ from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.streams import stream
 from spgd.store.arrays import Arrays
-from spgd.study.rules import NAME, SEED, Switch, integer, list_of, one_of
+from spgd.study.rules import NAME, Switch, integer, one_of, seed_list
 from spgd.testbeds.core.precision import PRECISIONS, has_fast_bfloat16
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
@@ -136,9 +136,10 @@ class ImageClassifier(Problem):
 class Settings(Testbed, Hyperparameters):
     problem = ImageClassifier
     compared = ("test_accuracy", "final_loss")
+    listed = False
 
-    # A plain list, because dvc.yaml makes a stage of each seed.
-    seeds: Annotated[list[int], list_of(SEED, empty=True)]
+    # An empty list turns this testbed off.
+    seeds: Annotated[list[int], seed_list(empty=True)]
     dataset: Annotated[str, NAME]
     epochs: Annotated[int, integer(1, 10_000)]
     batch_size: Annotated[int, integer(2, 65_536)]

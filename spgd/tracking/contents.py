@@ -13,10 +13,12 @@ import pandas as pd
 from spgd import paths
 from spgd.analysis.cells import KEY
 from spgd.analysis.curves import curve
-from spgd.analysis.study import Run, Study, Testbed
-from spgd.reporting.labels import COLOURS
-from spgd.store.arrays import read_json
-from spgd.store.results import SCORE
+from spgd.analysis.metrics import Metrics
+from spgd.reporting.labels import Labels
+from spgd.store.files import read_json
+from spgd.store.results import SCORE, Run
+from spgd.study.cell import VARIANTS
+from spgd.study.plan import PlannedTestbed, Study
 from spgd.tracking.run import Record, cell_name, experiment_name
 
 CURVE_POINTS = 20
@@ -35,17 +37,18 @@ def origin_tags() -> dict[str, str]:
     return {name: value for name, value in tags.items() if value}
 
 
-def cell_records(
-    study: Study, cells: pd.DataFrame, tags: dict[str, str]
-) -> dict[str, list[Record]]:
+def cell_records(study: Study, metrics: Metrics, tags: dict[str, str]) -> dict[str, list[Record]]:
     """The records of each MLflow experiment."""
-    rows = cells.set_index(KEY).to_dict("index")
+    extra, labels = metrics.extra_cells, Labels.of(study)
     experiments: dict[str, list[Record]] = {}
-    for testbed in study.testbeds.values():
-        for run in testbed.runs():
-            name = experiment_name(testbed.name, testbed.variant, run.task.name, run.task.data)
-            records = experiments.setdefault(name, [])
-            records += _records(testbed, run, rows, tags)
+    for variant in ("", *VARIANTS):
+        cells = extra[extra["variant"] == variant] if variant else metrics.cells
+        rows = cells.set_index(KEY).to_dict("index")
+        for testbed in study.testbeds.values():
+            for run in testbed.runs(variant=variant):
+                name = experiment_name(testbed.name, variant, run.task.name, run.task.data)
+                colour = {"mlflow.runColor": labels.colour(run.optimizer)}
+                experiments.setdefault(name, []).extend(_records(testbed, run, rows, tags | colour))
     # The UI charts the ten newest runs. This way they are the first seeds of every optimizer.
     for records in experiments.values():
         records.sort(key=lambda record: -record.params["seed"])
@@ -70,13 +73,13 @@ def study_record(study: Study, cell_keys: list[str], tags: dict[str, str]) -> Re
 
 
 def _records(
-    testbed: Testbed, run: Run, rows: dict[tuple, dict[str, Any]], tags: dict[str, str]
+    testbed: PlannedTestbed, run: Run, rows: dict[tuple, dict[str, Any]], tags: dict[str, str]
 ) -> Iterator[Record]:
     task, settings = run.task, testbed.settings
     scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
     curves = {name: curve(run, name, CURVE_POINTS) for name in ("loss", "grad_norm", *scores)}
     shared = task.setup | run.arguments | {"data": task.data}
-    shared |= {"variant": testbed.variant} if testbed.variant else {}
+    shared |= {"variant": run.variant} if run.variant else {}
     shared |= {name: settings[name] for name in _ANALYSIS_SETTINGS if name in settings}
     for cell, seed in enumerate(run.traces["seed"].tolist()):
         identity = (testbed.name, task.name, run.optimizer, seed)
@@ -93,10 +96,8 @@ def _records(
             name=cell_name(task.name, run.optimizer, seed),
             params=params,
             points=points,
-            live=str(run.traces["live"][cell]) if "live" in run.traces else None,
-            tags=tags
-            | run.provenance
-            | {"status": row["status"], "mlflow.runColor": COLOURS[run.optimizer]},
+            live=str(run.traces["key"][cell]),
+            tags=tags | run.provenance | {"status": row["status"]},
         )
 
 

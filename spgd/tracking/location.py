@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from spgd import paths
+from spgd.store.sources import Sources, fingerprints
 
 
 def store_folder() -> Path:
@@ -19,6 +20,11 @@ def database() -> Path:
 
 def artifacts() -> Path:
     return store_folder() / "artifacts"
+
+
+def sources() -> Sources:
+    """The runs are logged again once the embedded store is gone."""
+    return {} if chosen_uri() else fingerprints([f"exists:{paths.TRACKING / database().name}"])
 
 
 def follow_move() -> None:

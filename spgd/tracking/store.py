@@ -14,6 +14,7 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
+from spgd import paths
 from spgd.errors import UserError
 from spgd.tracking import location
 from spgd.tracking.bulk import add_finished_runs
@@ -130,6 +131,8 @@ def _embedded_uri() -> str:
         for leftover in draft.parent.glob(f"{draft.name}*"):  # With its journal.
             leftover.unlink()
         MlflowClient(location.sqlite_uri(draft)).search_experiments()
+        # An experiment in a copy may be making it, and the workspace's runs are not in it.
+        (paths.workspace() / paths.RECEIPT / paths.DEPFILE).unlink(missing_ok=True)
         draft.rename(database)
     location.follow_move()
     return location.sqlite_uri(database)

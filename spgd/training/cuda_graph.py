@@ -14,7 +14,7 @@ Output = TypeVar("Output")
 WARM_UP_CALLS = 3
 
 
-class Replay(Generic[Output]):
+class CudaGraph(Generic[Output]):
     """Stands in for a function of a batch. Its output is overwritten by the next call.
 
     The warm-up calls are real steps, and recording runs nothing, so the function acts exactly once

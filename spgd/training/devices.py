@@ -1,25 +1,9 @@
-"""Choosing a device, and setting it up for training."""
+"""Setting a device up for training."""
 
 import random
 
 import numpy as np
 import torch
-
-from spgd.errors import UserError
-
-
-def resolve_device(name: str, gpu_pays: bool = True) -> torch.device:
-    if name == "auto":
-        # Asking starts CUDA, after which forked workers could not take an optimizer step.
-        name = "cuda" if gpu_pays and torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
-        allowed = ["auto", "cpu", *(f"cuda:{index}" for index in range(gpus))]
-        raise UserError(
-            f"device: got {name}, but PyTorch sees no such GPU here; "
-            f"allowed: one of {', '.join(allowed)}"
-        )
-    return device
 
 
 def set_up(device: torch.device) -> None:

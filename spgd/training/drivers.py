@@ -9,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from spgd.errors import UserError
-from spgd.optim import PerturbedDescent
+from spgd.optim.perturbed import PerturbedDescent
 from spgd.optim.scoring import PointScore
+from spgd.study.cell import Traits
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 
 Build = Callable[[list[Tensor]], torch.optim.Optimizer]
 
 
 class Driver:
-    """For our own five, which call the closure once, first, and step each weight in place."""
+    """For the built-in optimizers, which call the closure once, first, and step in place."""
 
     def __init__(self, problem: Problem, build: Build) -> None:
         self.problem = problem
@@ -27,15 +28,15 @@ class Driver:
 
     def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
         def closure() -> Tensor:
-            slope = evaluate()
-            for param, gradient in zip(self.params, slope.gradients, strict=True):
+            measured = evaluate()
+            for param, gradient in zip(self.params, measured.gradients, strict=True):
                 param.grad = gradient
-            return slope.objective
+            return measured.objective
 
         self._call(closure, batch)
 
     @contextmanager
-    def at_rest(self) -> Iterator[None]:
+    def eval_mode(self) -> Iterator[None]:
         """While the weights are measured."""
         modes = {each: each.training for root in self.problem.modules() for each in root.modules()}
         for module in self.problem.modules():
@@ -67,7 +68,8 @@ class Driver:
 
     def _step_method(self) -> Callable[..., object]:
         """Without torch's wrapper for hooks and profiling, which is a fifth of a small step."""
-        return partial(type(self.optimizer).step.__wrapped__, self.optimizer)  # type: ignore[attr-defined]
+        step = type(self.optimizer).step
+        return partial(getattr(step, "__wrapped__", step), self.optimizer)
 
     def _params(self) -> list[Tensor]:
         return [self.problem.position] if self.problem.stacked else self.problem.weights
@@ -86,29 +88,27 @@ class Driver:
 class CustomDriver(Driver):
     """For any optimizer. Unless element-wise, it sees one model's weights, layer by layer."""
 
-    def __init__(self, problem: Problem, build: Build, traits: dict[str, Any]) -> None:
+    def __init__(self, problem: Problem, build: Build, name: str, traits: Traits) -> None:
         self.traits, self.failed = traits, False
         try:
             super().__init__(problem, build)
         except (TypeError, ValueError) as error:
-            raise UserError(
-                f"own_optimizers: {traits['name']} cannot be built here: {error}"
-            ) from None
-        self.homes = [param.detach() for param in self.params]
+            raise UserError(f"own_optimizers: {name} cannot be built here: {error}") from None
+        self.storages = [param.detach() for param in self.params]
         self._switch("train")
 
     def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
         last: list[LossAndGradient] = []
 
         def closure() -> Tensor:
-            self._bring_home()
-            last[:] = [slope := evaluate()]
-            for param, gradient in zip(self.params, self._apart(slope), strict=True):
+            self._restore_storage()
+            last[:] = [measured := evaluate()]
+            for param, gradient in zip(self.params, self._split(measured), strict=True):
                 # A copy, since a replayed graph would overwrite what the optimizer keeps.
                 param.grad = torch.empty_like(param).copy_(gradient.view_as(param))
-            return slope.objective.sum()
+            return measured.objective.sum()
 
-        if self.failed or self.traits["closure"] != "first":
+        if self.failed or self.traits.closure != "first":
             closure()
         try:
             if not self.failed:
@@ -120,48 +120,48 @@ class CustomDriver(Driver):
             self.failed = True
             for param in self.params:
                 param.detach().fill_(torch.nan)
-        self._bring_home()
+        self._restore_storage()
 
     @contextmanager
-    def at_rest(self) -> Iterator[None]:
+    def eval_mode(self) -> Iterator[None]:
         self._switch("eval")
-        with super().at_rest():
+        with super().eval_mode():
             yield
         self._switch("train")
 
     @property
     def resumable(self) -> bool:
-        return super().resumable and self.traits["resumable"] and not self.failed
+        return super().resumable and self.traits.resumable and not self.failed
 
     def _step_method(self) -> Callable[..., object]:
         return lambda *closures: self.optimizer.step(*closures)
 
     def _params(self) -> list[Tensor]:
-        if self.traits["elementwise"] or not self.problem.stacked:
+        if self.traits.elementwise or not self.problem.stacked:
             return super()._params()
         return [nn.Parameter(weight[0]) for weight in self.problem.weights]
 
-    def _apart(self, slope: LossAndGradient) -> Any:
+    def _split(self, measured: LossAndGradient) -> Any:
         if not self.problem.stacked or len(self.params) == 1:
-            return slope.gradients
-        return slope.gradients[0][0].split([param.numel() for param in self.params])
+            return measured.gradients
+        return measured.gradients[0][0].split([param.numel() for param in self.params])
 
     def _call(self, closure: Callable[[], Any], batch: Any) -> None:
-        if self.traits["closure"] == "first":
+        if self.traits.closure == "first":
             super()._call(closure, batch)
-        elif self.traits["closure"] == "later":
+        elif self.traits.closure == "later":
             self.take_step(closure)
         else:
             self.take_step()
 
-    def _bring_home(self) -> None:
+    def _restore_storage(self) -> None:
         """`p.data = …` gives a weight new memory, where the problem would not see it."""
-        for param, home in zip(self.params, self.homes, strict=True):
-            if param.data_ptr() != home.data_ptr():
-                param.data = home.copy_(param.detach())
+        for param, storage in zip(self.params, self.storages, strict=True):
+            if param.data_ptr() != storage.data_ptr():
+                param.data = storage.copy_(param.detach())
 
     def _switch(self, mode: str) -> None:
         """Schedule-free optimizers keep one point for gradients and another for use."""
         if callable(switch := getattr(self.optimizer, mode, None)):
             switch()
-            self._bring_home()
+            self._restore_storage()

@@ -30,16 +30,16 @@ class Recorder:
         self.path: list[Tensor] = []
         self.seconds, self.started = 0.0, self._now()
 
-    def record_step(self, slope: LossAndGradient, norm: Tensor) -> None:
+    def record_step(self, measured: LossAndGradient, norm: Tensor) -> None:
         step, self.steps = self.steps, self.steps + 1
-        self.curves["loss"][step], self.curves["grad_norm"][step] = slope.objective, norm
+        self.curves["loss"][step], self.curves["grad_norm"][step] = measured.objective, norm
         if "data_loss" in self.curves:
-            self.curves["data_loss"][step] = slope.loss
+            self.curves["data_loss"][step] = measured.loss
 
     @torch.no_grad()
     def record_scores(self, step: int) -> None:
         self.seconds += self._now() - self.started
-        with self.driver.at_rest():
+        with self.driver.eval_mode():
             scores = self.problem.scores().items()
             self.scores[step] = {
                 name: torch.as_tensor(y).reshape(self.cells).clone() for name, y in scores
@@ -47,7 +47,7 @@ class Recorder:
         self.started = self._now()
 
     def record_position(self) -> None:
-        self.path.append(self.problem.snapshot()[0].clone())
+        self.path.append(self.problem.snapshot())
 
     def state(self) -> dict[str, Any]:
         return {
@@ -82,14 +82,14 @@ class Recorder:
         finite = [
             weight.isfinite().reshape(self.cells, -1).all(dim=1) for weight in problem.weights
         ]
-        tensors = {name: curve.T.contiguous() for name, curve in self.curves.items()}
+        tensors = {name: curve[: self.steps].T for name, curve in self.curves.items()}
         tensors["finite"] = torch.stack(finite).all(dim=0)
-        for name in self.scores[problem.steps]:
+        for name in self.scores[self.steps]:
             tensors[SCORE + name] = torch.stack(
                 [at[name].cpu() for at in self.scores.values()], dim=1
             )
         if self.path:
-            tensors["path"] = torch.stack(self.path)[None]
+            tensors["path"] = torch.stack(self.path, dim=1)
         return {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | {
             "score_steps": np.tile(list(self.scores), (self.cells, 1)),
             "gradient_evals": np.full(self.cells, self.gradient_evals),

@@ -1,93 +1,50 @@
-"""Which cells train together, and on which device. The number of cores plays no part in either."""
+"""Which cells train together.
 
-import math
-from collections.abc import Iterator
+A stack's width and a seed's place in it affect rounding. So the width follows from the task alone,
+the place from the seed alone, and places that no cell needs are filled with copies. A cell's bits
+then never depend on which other cells happen to be trained with it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
 
-import numpy as np
-import torch
-
-from spgd.store.arrays import Arrays
-from spgd.store.loading import resolve
-from spgd.testbeds.core.problem import Problem, data_key
-from spgd.training.devices import resolve_device, seed_globally
+from spgd.study.cell import Cell
 
 # Sizes count the weights and activations of a step. A core gets through about one in a nanosecond.
-SMALLEST_STACK = 100_000
-"""Below this, the time goes on calling PyTorch, so splitting a stack gains nothing."""
-LARGEST_STACK = {"cpu": 400_000, "cuda": 50_000_000}
-"""Beyond this, a stack outgrows a CPU's cache, and is enough to keep a GPU busy."""
-GPU_PAYS_FROM = 2_000_000
-"""Below this, a few cores finish a task's step in the time that a GPU takes to be given it."""
-MOST_CELLS = 256
-STACKS_WANTED = 16
-
-Job = dict[str, Any]
+WIDTHS = (30, 5, 1)
+"""The usual numbers of seeds are multiples of these, and so leave no place empty."""
+LARGEST_STACK = 300_000
+"""Up to here, much of a step goes on calling PyTorch, so that filling a stack costs little."""
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Cells of one task that train together."""
-
-    kind: type[Problem]
-    task: dict[str, Any]
-    seeds: list[int]
-    data: list[Arrays]
-    cell_size: int = 0
-
-    def build(self, device: torch.device) -> Problem:
-        # So that a model built the ordinary way starts alike under every optimizer.
-        seed_globally(self.seeds[0], device)
-        problem = self.kind(self.seeds, self.data, device, **self.task["setup"])  # type: ignore[call-arg]
-        problem.check()
-        return problem
-
-    def part(self, cells: slice, cell_size: int) -> "Stack":
-        return Stack(self.kind, self.task, self.seeds[cells], self.data[cells], cell_size)
+    cells: list[Cell]
+    """They differ only in their seeds and data, and each has a lane of its own."""
 
     @property
-    def size(self) -> int:
-        return self.cell_size * len(self.seeds)
+    def first(self) -> Cell:
+        return self.cells[0]
+
+    @property
+    def lanes(self) -> list[Cell]:
+        taken = {cell.lane: cell for cell in self.cells}
+        return [taken.get(lane, self.first) for lane in range(self.first.width)]
 
 
-def arrange(job: Job, prepared: dict[str, Arrays]) -> tuple[list[Stack], torch.device]:
-    """A job's stacks, in the order of its tasks and seeds, and the device for all of them."""
-    kind: type[Problem] = resolve(job["problem"])
-    together = kind.stacked and (job.get("traits") or {}).get("elementwise", True)
-    groups = [g for task in job["tasks"] for g in _groups(kind, task, job["seeds"], prepared)]
-    task_size = sum(group.size if together else group.cell_size for group in groups) / len(
-        job["tasks"]
-    )
-    device = resolve_device(job["device"], not kind.stacked or task_size >= GPU_PAYS_FROM)
-    wanted = math.ceil(STACKS_WANTED / len(groups)) if device.type == "cpu" else 1
-    largest = LARGEST_STACK[device.type] if together else 0
-    return [stack for group in groups for stack in _split(group, wanted, largest)], device
+def width_for(size: int) -> int:
+    return next(width for width in WIDTHS if width == 1 or width * size <= LARGEST_STACK)
 
 
-def _groups(
-    kind: type[Problem], task: dict[str, Any], all_seeds: list[int], prepared: dict[str, Arrays]
-) -> Iterator[Stack]:
-    """Runs of seeds whose data has the same shape."""
-
-    def arrays(seed: int) -> Arrays:
-        return prepared.get(data_key(kind, task["data"], seed), {})
-
-    def shapes(seed: int) -> object:
-        return [array.shape for array in arrays(seed).values()] if kind.stacked else seed
-
-    for _, run in groupby(all_seeds, shapes):
-        group = Stack(kind, task, seeds := list(run), list(map(arrays, seeds)))
-        if kind.stacked:
-            cell = group.part(slice(1), 0).build(torch.device("cpu"))
-            group = group.part(slice(None), cell.activations + cell.position.numel())
-        yield group
-
-
-def _split(group: Stack, wanted: int, largest: int) -> Iterator[Stack]:
-    cells = len(group.seeds)
-    room = int(np.clip(largest // max(group.cell_size, 1), 1, MOST_CELLS))
-    count = max(math.ceil(cells / room), min(wanted, cells, group.size // SMALLEST_STACK))
-    for part in np.array_split(range(cells), count):
-        yield group.part(slice(part[0], part[-1] + 1), group.cell_size)
+def arrange(cells: Iterable[Cell]) -> list[Stack]:
+    """The fewest stacks that hold each cell once."""
+    lanes: dict[tuple, dict[int, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    for cell in cells:
+        names = (cell.task.testbed, cell.task.name, cell.optimizer.name, cell.variant)
+        lanes[*names, cell.method, str(cell.data.shapes)][cell.lane].append(cell)
+    return [
+        Stack([queue[turn] for queue in queues.values() if turn < len(queue)])
+        for queues in lanes.values()
+        for turn in range(max(map(len, queues.values())))
+    ]

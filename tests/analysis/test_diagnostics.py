@@ -10,8 +10,8 @@ from spgd.analysis import diagnostics
 from spgd.analysis.cells import cell_metrics
 from spgd.analysis.curves import curve
 from spgd.analysis.landscape import principal_plane
-from spgd.analysis.study import Run
-from spgd.analysis.study import Testbed as Bed
+from spgd.store.results import Run
+from spgd.study.plan import PlannedTestbed
 
 nan, inf = np.nan, np.inf
 
@@ -25,10 +25,13 @@ def metrics(loss, plateau=False, **traces):
         "finite": True,
         "steps_per_epoch": 1,
         "seconds": 1.0,
+        "gradient_evals": len(loss),
         **dict.fromkeys(["seed", "phases", "accepted", "forward_evals"], 0),
         **dict.fromkeys(["weights", "train_size", "test_size"], 1),
     }
-    return cell_metrics(Bed("bed", "", [], [], {}, plateau, settings, {}, []), cell | traces)
+    nothing = {"tasks": [], "methods": {}, "compared": [], "higher_is_better": []}
+    testbed = PlannedTestbed(name="bed", settings=settings, starts_on_plateau=plateau, **nothing)
+    return cell_metrics(testbed, cell | traces)
 
 
 @given(st.lists(st.sampled_from([0, 0.05, 0.1, 1, nan]), min_size=1))

@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.weightstats import ttost_paired
 
 from spgd.analysis.ablation import cheapest_near_best
 from spgd.analysis.cells import COLUMNS
 from spgd.analysis.deltas import Pairs, Side
-from spgd.analysis.outcome import HIGHER_IS_BETTER
-from spgd.analysis.verdicts import judge
+from spgd.analysis.verdicts import holm, judge
+from spgd.study.metric import metric_of
 
 nan = math.nan
 STEPS = 100
@@ -32,7 +33,7 @@ def pairs(candidate, baseline, metric="test_accuracy"):
         metric,
         side(np.array(candidate, float)),
         side(np.array(baseline, float)),
-        1 if metric in HIGHER_IS_BETTER else -1,
+        1 if metric_of(metric).better == "higher" else -1,
     )
 
 
@@ -60,7 +61,7 @@ def test_the_verdict_follows_the_direction_of_the_metric():
 
 
 def test_every_accuracy_counts_as_better_when_higher():
-    assert {column for column in COLUMNS if "accuracy" in column} <= HIGHER_IS_BETTER
+    assert {metric_of(column).better for column in COLUMNS if "accuracy" in column} == {"higher"}
 
 
 def test_a_real_difference_within_the_margin_is_equivalent():
@@ -145,6 +146,13 @@ def test_success_rates_get_mcnemars_exact_test():
 def test_no_successes_on_either_side_still_leave_an_interval():
     few, many = (compared([0] * n, [0] * n, "success", margin=0.1) for n in (10, 40))
     assert (few.ci_high > 0.2, few.verdict, many.verdict) == (True, "undecided", "equivalent")
+
+
+@pytest.mark.parametrize(
+    "p_values", [[0.3], [0.04, 0.01, 0.6, 0.01, 0.0, 0.011, 0.9, 1.0], [0.02, nan, 0.001, 0.5]]
+)
+def test_holm_agrees_with_statsmodels(p_values):
+    np.testing.assert_array_equal(holm(p_values), multipletests(p_values, method="holm")[1])
 
 
 def test_holm_steps_down_through_the_family():

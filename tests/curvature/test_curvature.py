@@ -1,3 +1,4 @@
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -5,7 +6,17 @@ import pandas as pd
 import pytest
 import torch
 from scipy import optimize
-from support import REAL_DATA, TINY_IMAGES, needs_real_data, plan, prepared, tiny_images, trained
+from support import (
+    NO_CONTROLS,
+    REAL_DATA,
+    TINY_IMAGES,
+    needs_real_data,
+    plan,
+    prepared,
+    tiny_images,
+    trained,
+    updated,
+)
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.plain.loop import plain_loop
@@ -14,32 +25,27 @@ from spgd import paths
 from spgd.analysis.diagnostics import escape_step
 from spgd.analysis.saddle import predicted_escapes
 from spgd.curvature.hessian import _lanczos, label
-from spgd.curvature.points import measure
+from spgd.curvature.table import curvature_table
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
-from spgd.store.arrays import write_groups, write_json
-from spgd.store.results import write_results
+from spgd.store.cells import Store
 from spgd.testbeds.core.formulas import FUNCTIONS
-from spgd.training.job import run_job
 
 pytestmark = pytest.mark.usefixtures("bundled_data")
 
 
 def curvature(name, optimizer, changes, data=None):
-    """Leave the files that the stages before would, and measure."""
-    changes = changes | {"optimizers": [optimizer], "controls.noise_floor": "none"}
-    files, data = plan(changes), data or prepared(name, changes)
-    write_groups(paths.PREPARED / f"{name}.npz", data)
-    for stage in files["curvature"][name]["stages"][optimizer]:
-        write_json(paths.PLAN / f"train/{stage}.json", job := files[f"train/{stage}"])
-        write_results(paths.RUNS / f"{stage}.npz", *run_job(job, data, workers=1))
-    return pd.DataFrame(measure(name, files["curvature"][name])), job, data
+    """Train a study of that testbed and optimizer, and measure."""
+    study, _ = updated(
+        name, changes | NO_CONTROLS | {"optimizers": [optimizer], "tuning.tasks": "none"}, data
+    )
+    return curvature_table(study, Store()), study.testbeds[name], data or prepared(name, changes)
 
 
 def dense_ends(name, task, arrays, seed, steps):
     """Those of the float64 Hessian of the plain model, after that many plain steps of SGD."""
-    params, loss = plain_model(name, task["setup"], arrays, seed)
-    plain_loop(params, [loss] * steps, "sgd", seed, **task["arguments"])
+    params, loss = plain_model(name, task.setup, arrays, seed)
+    plain_loop(params, [loss] * steps, "sgd", seed, **task.arguments["sgd"])
     point = parameters_to_vector(params).detach().double()
     wide = {
         key: each.astype(float) if each.dtype == np.float32 else each
@@ -47,7 +53,7 @@ def dense_ends(name, task, arrays, seed, steps):
     }
     torch.set_default_dtype(torch.float64)
     try:
-        params, loss = plain_model(name, task["setup"], wide, seed)
+        params, loss = plain_model(name, task.setup, wide, seed)
     finally:
         torch.set_default_dtype(torch.float32)
     vector_to_parameters(point, params)
@@ -88,13 +94,13 @@ def test_eigenvalues_match_a_dense_float64_hessian(name, changes):
     changes = {
         f"{name}.{key}": value for key, value in (changes | {"steps": 40, "seeds": [5]}).items()
     }
-    rows, job, data = curvature(
+    rows, testbed, data = curvature(
         name, "sgd", changes, small_matrix() if name == "completion" else None
     )
     assert {"start", "end"} <= set(rows["point"])
     for row in rows.itertuples():
-        (task,) = (each for each in job["tasks"] if each["name"] == row.task)
-        expected = dense_ends(name, task, data[f"{task['data']}/5"], 5, row.step)
+        (task,) = (each for each in testbed.tasks if each.name == row.task)
+        expected = dense_ends(name, task, data[f"{task.data}/5"], 5, row.step)
         np.testing.assert_allclose([row.smallest, row.largest], expected, rtol=1e-3, atol=1e-6)
 
 
@@ -113,8 +119,8 @@ def test_gradient_descent_stagnates_in_a_rastrigin_minimum():
 
 
 def test_the_stagnation_point_is_the_one_that_training_saw():
-    rows, job, data = curvature("saddle", "rpgd", {"saddle.dimensions": [50], "saddle.seeds": 6})
-    norms = run_job(job, data)[0]["saddle-50"]["grad_norm"]
+    rows, testbed, _ = curvature("saddle", "rpgd", {"saddle.dimensions": [50], "saddle.seeds": 6})
+    norms = testbed.runs()[0].traces["grad_norm"]
     stalls = rows[rows["point"] == "stagnation"]
     assert len(stalls) == 6
     np.testing.assert_allclose(
@@ -167,7 +173,7 @@ def test_images_are_measured_when_asked(monkeypatch):
         return torch.nn.Sequential(*layers, torch.nn.Linear(4, classes))
 
     monkeypatch.setattr("spgd.testbeds.images.resnet18", small_network)
-    assert "images" not in plan()["curvature"]
+    assert not plan().testbeds["images"].tasks[0].curvature
     changes = TINY_IMAGES | {"curvature.tasks": "all", "images.seeds": [0, 1]}
     rows = curvature("images", "sgd", changes, {"digit-images": tiny_images()})[0]
     assert rows[["seed", "point", "label"]].values.tolist() == [
@@ -219,3 +225,17 @@ def test_a_slightly_negative_eigenvalue_is_found_among_many_zeros():
     spectrum = torch.cat([torch.zeros(9000), torch.logspace(-3, 1, 1000), torch.tensor([-1e-3])])
     ends = _lanczos(lambda vector: spectrum * vector, torch.zeros(1, len(spectrum)), flat=1e-4)
     assert ends == pytest.approx([-1e-3, 10], rel=0.02)
+
+
+def test_only_new_cells_are_measured_and_each_as_if_the_study_had_always_held_it(monkeypatch):
+    changes = {"saddle.dimensions": [10], "saddle.steps": 300}
+    few = curvature("saddle", "spgd", changes | {"saddle.seeds": [3]})[0]
+    more = curvature("saddle", "spgd", changes | {"saddle.seeds": 5})[0]
+    shutil.rmtree(paths.STORE)
+    pd.testing.assert_frame_equal(
+        curvature("saddle", "spgd", changes | {"saddle.seeds": 5})[0], more, check_exact=True
+    )
+    monkeypatch.setattr("spgd.curvature.table._measure", None)
+    pd.testing.assert_frame_equal(
+        curvature("saddle", "spgd", changes | {"saddle.seeds": [3]})[0], few, check_exact=True
+    )

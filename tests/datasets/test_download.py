@@ -152,7 +152,7 @@ def test_a_table_equals_openmls_own_parquet_copy(server, name, dataset_id):
 
 
 @needs_real_data
-def test_movielens_arrives_whole_from_a_zip(server):
+def test_movielens_arrives_complete_from_a_zip(server):
     server.files["/ml.zip"] = zipped((REAL_DATA / "movielens/ml-100k/u.data").read_bytes())
     matrix = fetched("movielens-100k", mirror=f"{server.url}/ml.zip")
     assert (len(matrix["values"]), matrix["rows"].max(), matrix["columns"].max()) == (

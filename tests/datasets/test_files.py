@@ -79,9 +79,10 @@ def test_text_files_as_they_are_saved_give_the_clean_table(read, content):
     assert_is_the_table(read(content)[0])
 
 
-def write_arff(name):
-    kinds = ["REAL", "INTEGER", sorted(TABLE["town"].dropna().unique()), ["yes", "no"]]
-    rows = TABLE.astype(object).where(TABLE.notna(), None).values.tolist()
+def write_arff(name, table=TABLE, target_type=None):
+    towns = sorted(TABLE["town"].dropna().unique())
+    kinds = ["REAL", "INTEGER", towns, target_type or ["yes", "no"]]
+    rows = table.astype(object).where(table.notna(), None).values.tolist()
     content = {
         "relation": "houses",
         "attributes": list(zip(TABLE, kinds, strict=True)),
@@ -106,6 +107,22 @@ def write_arff(name):
 )
 def test_other_formats_give_the_same_table(read, name, write):
     assert_is_the_table(read(write, name)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("text.parquet", lambda table, name: table.astype({"sold": object}).to_parquet(name)),
+        ("coded.parquet", lambda table, name: table.astype({"sold": "category"}).to_parquet(name)),
+        ("text.arff", lambda table, name: write_arff(name, table, "STRING")),
+        ("nominal.arff", lambda table, name: write_arff(name, table)),
+    ],
+)
+def test_missing_labels_are_refused_rather_than_made_a_class(read, name, write):
+    table = TABLE.copy()
+    table.loc[[4, 7], "sold"] = None
+    with pytest.raises(UserError, match="lacks its target 'sold' in 2 rows, first in row 5"):
+        read(lambda name: write(table, name), name)
 
 
 def test_it_says_what_it_understood(read):

@@ -38,18 +38,18 @@ def test_what_cannot_be_used_is_named(tmp_path, test, cause):
         read_own_images(folder_with(tmp_path, test))
 
 
-def save_pictures(root, pixels, labels):
-    for number, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
+def save_images(root, pixels, labels):
+    for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
         (root / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(root / label / f"{number:02}.PNG", "png")
+        Image.fromarray(image).save(root / label / f"{number:02}.PNG", "png")
 
 
 def test_a_folder_for_each_class_gives_what_one_npz_file_does(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(20, 6, 5, 3), dtype=np.uint8)
     labels = ["chat é"] * 10 + ["dog"] * 10
-    save_pictures(tmp_path / "photos", pixels, labels)
+    save_images(tmp_path / "photos", pixels, labels)
     for clutter in ("dog/.DS_Store", "dog/._00.png", "dog/notes.txt", "README.png"):
-        (tmp_path / "photos" / clutter).write_text("not a picture")
+        (tmp_path / "photos" / clutter).write_text("not an image")
     np.savez(tmp_path / "photos.npz", images=pixels, labels=labels)
     arrays = read_own_images(tmp_path / "photos")
     np.testing.assert_equal(arrays, read_own_images(tmp_path / "photos.npz"))
@@ -61,7 +61,7 @@ def test_a_folder_for_each_class_gives_what_one_npz_file_does(tmp_path):
 
 
 def test_folders_called_train_and_test_are_the_split(tmp_path):
-    save_pictures(tmp_path / "train", GOOD["images"], GOOD["labels"])
-    save_pictures(tmp_path / "test", GOOD["images"][:1], ["dog"])
+    save_images(tmp_path / "train", GOOD["images"], GOOD["labels"])
+    save_images(tmp_path / "test", GOOD["images"][:1], ["dog"])
     arrays = read_own_images(tmp_path)
     assert (arrays["train_x"].shape, arrays["test_y"].tolist()) == ((3, 9, 9, 1), [1])

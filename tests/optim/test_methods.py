@@ -170,7 +170,8 @@ def test_the_docstring_example_runs():
 
 def test_training_imports_none_of_the_pipelines_libraries():
     code = (
-        "import sys, spgd.training.job, spgd.testbeds.images, spgd.testbeds.completion;"
+        "import sys, spgd.running.node, spgd.training.trainer,"
+        "spgd.testbeds.images, spgd.testbeds.completion;"
         "print(*{'pandas', 'sklearn', 'scipy', 'mlflow', 'dvc', 'ruamel'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -65,6 +65,40 @@ def test_buffers_and_random_states_end_as_under_sgd(make, kind_of_closure):
 
 
 @scoring
+def test_buffers_that_scoring_adds_replaces_or_deletes_are_put_back(make):
+    model = mlp([3, 8, 1], 0)
+    model.register_buffer("deleted", torch.ones(1))
+    model.register_buffer("transient", torch.ones(1), persistent=False)
+    model.register_buffer("empty", None)
+    buffers, saved = dict(model.named_buffers()), set(model.state_dict())
+
+    def score():
+        del model.deleted
+        model.transient = model.empty = torch.zeros(1)
+        model.register_buffer("added", torch.zeros(1))
+        return regression(model)()
+
+    optimizer = make(model.parameters(), **FAR)
+    for _ in range(3):
+        optimizer.step(regression(model), score)
+    assert_identical(dict(model.named_buffers()), buffers)
+    assert (set(model.state_dict()), model.empty, hasattr(model, "added")) == (saved, None, False)
+
+
+@scoring
+def test_modules_that_were_never_initialized_are_ignored(make):
+    class Wrapper(nn.Module):
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    _alive = [kind.__new__(kind) for kind in (nn.Linear, Wrapper)]
+    model = mlp([3, 8, 1], 0)
+    optimizer = make(model.parameters(), **FAR)
+    descend(optimizer, regression(model), 3)
+    assert optimizer.phases == 1
+
+
+@scoring
 def test_gradients_accumulated_before_the_step_are_kept(make):
     def run(make_optimizer):
         model = busy_model()

@@ -1,14 +1,15 @@
 """DVC experiments and comparisons between branches."""
 
 import json
+import re
 
 import pytest
-from project import Project, retrained
+from project import Project, trained
 
 STUDY = {"testbeds": ["moons", "completion"], "optimizers": ["sgd", "rpgd", "spgd"]}
 CELLS = 12
 # Two Moons already has n_p = 10.
-CHANGED = {"train@completion-rpgd", "train@completion-spgd"}
+CHANGED = {("completion", kind): 2 for kind in ("rpgd", "spgd", "longer sgd")}
 
 
 @pytest.fixture(scope="module")
@@ -33,16 +34,16 @@ def assert_only_the_changed_cells_are_new(study):
     ) == [("completion", optimizer, seed, "10") for optimizer in ("rpgd", "spgd") for seed in "01"]
 
 
-def test_an_experiment_retrains_what_changed_and_going_back_uses_the_run_cache(study):
+def test_an_experiment_trains_what_changed_and_going_back_trains_nothing(study):
     before, lock = study.text("metrics/cells.csv"), study.text("dvc.lock")
     log = study.run("dvc", "exp", "run", "--name=ten", "-S", "optimizer.n_p=10")
-    assert retrained(log) == CHANGED
+    assert trained(log) == CHANGED
     assert study.table("cells").query("task == 'china-photo'")["forward_evals"].max() == 7 * 11
     assert_only_the_changed_cells_are_new(study)
 
     log = study.run("dvc", "exp", "run", "-S", "optimizer.n_p=null")
-    assert retrained(log) == set()
-    assert "'train@completion-spgd' is cached" in log
+    assert trained(log) == {}
+    assert "'figures' is cached" in log
     assert study.text("metrics/cells.csv") == before
     assert study.text("dvc.lock") == lock
     assert_only_the_changed_cells_are_new(study)
@@ -50,14 +51,20 @@ def test_an_experiment_retrains_what_changed_and_going_back_uses_the_run_cache(s
 
 def test_a_temporary_experiment_leaves_the_workspace_but_reaches_its_mlflow(study):
     log = study.run("dvc", "exp", "run", "--temp", "--name=ten", "-S", "optimizer.n_p=10")
-    assert retrained(log) == CHANGED
+    assert trained(log) == CHANGED
     assert study.run("git", "status", "--porcelain") == ""
     assert_only_the_changed_cells_are_new(study)
     (report,) = (run for run in study.runs("spgd/reports") if run.info.run_name == "ten")
     assert "report.html" in {each.path for each in study.mlflow.list_artifacts(report.info.run_id)}
 
+    saved = study.run(
+        "git", "ls-tree", "-r", "--name-only", study.run("dvc", "exp", "list", "--sha-only").strip()
+    )
+    assert "metrics/cells.csv" in saved
+    assert not re.search("^data/", saved, re.MULTILINE)  # Some data may not be passed on.
+
     study.run("dvc", "exp", "apply", "ten")
-    assert retrained(study.run("dvc", "repro")) == set()
+    assert trained(study.run("dvc", "repro")) == {}
     assert_only_the_changed_cells_are_new(study)
 
 
@@ -67,7 +74,7 @@ def test_a_queued_experiment_runs_the_code_that_was_queued(study):
         "raise SystemExit('the workspace was imported')"
     )
     study.run("dvc", "exp", "run", "--run-all")
-    assert retrained(study.run("dvc", "queue", "logs", "ten")) == CHANGED
+    assert trained(study.run("dvc", "queue", "logs", "ten")) == CHANGED
     assert_only_the_changed_cells_are_new(study)
 
 

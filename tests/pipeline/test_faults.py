@@ -9,7 +9,11 @@ import subprocess
 import time
 
 import pytest
-from project import eventually, retrained, working_in
+from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+from project import eventually, trained, working_in
+from ruamel.yaml import YAML
+
+from spgd.project import lock
 
 MOMENTS = 20
 
@@ -32,8 +36,8 @@ def kill_at(project, stage, seconds, cut_lock=False):
 
 
 def test_killing_it_in_training_analysis_and_tracking_loses_nothing(cold, undisturbed):
-    cold.pace(0.05)
-    for stage, seconds in (("train@moons-paced", 1.5), ("figures", 0.7), ("track", 1.5)):
+    cold.pace(0.1)
+    for stage, seconds in (("train", 8), ("figures", 0.7), ("track", 1.5)):
         kill_at(cold, stage, seconds, cut_lock=stage == "figures")
     cold.pace(None)
     cold.run("dvc", "repro")
@@ -55,12 +59,12 @@ def test_a_full_disk_a_cut_lock_file_and_a_server_that_is_down_lose_nothing(cold
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
 
     cold.run("dvc", "repro", "prepare")
-    command = ["python", "-m", "spgd.stages.train", "moons", "sgd"]
+    command = ["python", "-B", "-m", "stages.train"]
     full = subprocess.run(
         command, cwd=cold.root, env=cold.env, preexec_fn=limit_files, capture_output=True, text=True
     )
     assert full.stderr.startswith("error: no room for")
-    assert not list(cold.root.glob("data/*/**/*moons-sgd.npz"))
+    assert not list(cold.root.glob("data/runs/*"))
 
     cold.pace(0.1)
     with socket.socket() as closed:
@@ -84,7 +88,7 @@ def test_a_full_disk_a_cut_lock_file_and_a_server_that_is_down_lose_nothing(cold
     cut_short(cold.root / "dvc.lock")
     log = cold.run("spgd", "launch")
     assert "dvc.lock could not be read" in log
-    assert retrained(log) == set()
+    assert trained(log) == {}
     cold.assert_matches(undisturbed)
 
 
@@ -101,3 +105,13 @@ def test_two_queued_experiments_share_one_store(undisturbed, tmp_path):
     assert sorted(rates) == ["0.05", "0.05", "0.2", "0.2", "0.3", "0.3"]
     assert len(study.runs()) == len(undisturbed.runs()) + 4
     assert len(study.runs("spgd/reports")) == 3
+
+
+def test_a_lock_file_cut_anywhere_is_set_aside_unless_dvc_can_read_it(undisturbed):
+    whole = (undisturbed.root / "dvc.lock").read_bytes()
+    ends = [0, *(at + 1 for at, byte in enumerate(whole[:2500]) if byte == 10), 2501, len(whole)]
+    for end in ends:
+        lock.LOCK.write_bytes(whole[:end])
+        if not lock.set_aside_if_damaged():
+            COMPILED_LOCKFILE_SCHEMA(YAML(typ="safe").load(whole[:end]))
+    assert lock.LOCK.read_bytes() == whole

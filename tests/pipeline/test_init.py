@@ -8,7 +8,7 @@ import sys
 import sysconfig
 
 import pytest
-from project import Project, retrained, stages_run
+from project import Project, stages_run, trained
 from ruamel.yaml import YAML
 from sklearn.datasets import load_wine
 from support import ROOT, examples
@@ -112,24 +112,30 @@ def test_awkward_names_are_plain_text_in_the_pdf_and_its_figures(study):
         assert squeezed(TABLE) in printed
 
 
+def main_cells(log):
+    """Which optimizers trained on which testbed, as configured."""
+    return {f"{testbed}-{kind}" for testbed, kind in trained(log) if " " not in kind}
+
+
+def test_the_project_has_this_repositorys_stages(study):
+    for name in ("dvc.yaml", *(f"stages/{each.name}" for each in ROOT.glob("stages/*.py"))):
+        assert study.text(name).partition("\n")[2] == (ROOT / name).read_text(encoding="utf-8")
+
+
 def test_editing_a_file_retrains_only_what_uses_it(copy):
-    with (copy.root / "sign.py").open("a") as file:
-        file.write("# Edited.\n")
-    assert retrained(copy.run("dvc", "repro", "analyze")) == {
-        "train@moons-sign",
-        "train@tabular-sign",
-    }
+    copy.edit("sign.py", "average.sign()", "average.tanh()")
+    assert main_cells(copy.run("dvc", "repro", "train")) == {"moons-sign", "tabular-sign"}
 
     write_table(copy.root / TABLE, rows=170)
-    expected = {f"train@tabular-{name}" for name in ("sgd", "adam", "sign")}
-    assert retrained(copy.run("dvc", "repro", "analyze")) == expected
+    expected = {f"tabular-{name}" for name in ("sgd", "adam", "sign")}
+    assert main_cells(copy.run("dvc", "repro", "train")) == expected
 
     (copy.root / TABLE).rename(copy.root / "renamed.csv")
     configure(
         copy,
         {"tabular": {"datasets": [{"path": "renamed.csv", "target": "target", "name": TABLE}]}},
     )
-    assert retrained(copy.run("dvc", "repro", "analyze")) == set()
+    assert trained(copy.run("dvc", "repro", "train")) == {}
 
 
 def test_an_experiment_in_a_copy_finds_the_package_and_untracked_files(copy):
@@ -138,22 +144,22 @@ def test_an_experiment_in_a_copy_finds_the_package_and_untracked_files(copy):
     copy.run("git", "add", "params.yaml", "dvc.lock", "metrics", "plots")
     copy.run("git", "commit", "--message=results")
     log = copy.run("dvc", "exp", "run", "--temp", "-S", "moons.adam_lr=0.5", "analyze")
-    assert retrained(log) == {"train@moons-adam"}
+    assert main_cells(log) == {"moons-adam"}
 
 
 def test_upgrading_the_package_reruns_what_it_affects(copy, environment, tmp_path):
     upgraded = shutil.copytree(environment, tmp_path / "env", symlinks=True)
     (package,) = upgraded.glob("lib/*/site-packages/spgd")
-    for name in ("testbeds/moons.py", "project/files/pipeline.yaml"):
-        with (package / name).open("a") as file:
-            file.write("# A newer version.\n")
     project = project_in(copy.root, upgraded)
-    assert "spgd now comes from" in project.run(
-        "dvc", "repro", "--force", "--single-item", "plan", fails=True
-    )
-    assert "dvc.yaml has been brought up to date" in project.run("dvc", "repro", fails=True)
+    project.edit(package / "testbeds/moons.py", "noise=self.noise", "noise=2 * self.noise")
+    project.edit(package / "project/files/stages/train.py", "store.trim()", "store.trim()  # New.")
+    project.edit("stages/train.py", "store = Store()", "store = Store()  # Mine.")
+    assert "run `spgd init .`" in project.run("dvc", "repro", fails=True)
+    command = ["python", "-c", "from spgd.cli import main; main()"]  # The script names its Python.
+    assert "your version is now train.py.orig" in project.run(*command, "init", ".")
+    assert "# Mine." in project.text("stages/train.py.orig")
     log = project.run("dvc", "repro", "analyze")
-    assert retrained(log) == {f"train@moons-{name}" for name in ("sgd", "adam", "sign")}
+    assert main_cells(log) == {f"moons-{name}" for name in ("sgd", "adam", "sign")}
 
     with (package / "analysis/trials.py").open("a") as file:
         file.write("# A newer version.\n")
@@ -170,7 +176,7 @@ def test_the_command_starts_without_the_heavy_libraries():
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / ".gitignore").write_text("secrets")
     (tmp_path / "notes.txt").write_text("mine")
-    assert create_project(tmp_path) == [".gitignore"]
+    assert create_project(tmp_path)[0].startswith("Kept your .gitignore;")
     assert {"secrets", "/data/"} <= set((tmp_path / ".gitignore").read_text().splitlines())
     assert "notes.txt" not in subprocess.check_output(["git", "ls-files"], cwd=tmp_path, text=True)
     (tmp_path / "params.yaml").write_text("edited")
@@ -180,7 +186,7 @@ def test_init_overwrites_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["dvc.yaml", "params.yaml", "report/thesis.tex", "data/raw/only.csv"]
+    "name", ["dvc.yaml", "stages/train.py", "params.yaml", "report/thesis.tex", "data/raw/only.csv"]
 )
 def test_init_refuses_a_folder_in_which_the_pipeline_would_destroy_something(tmp_path, name):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

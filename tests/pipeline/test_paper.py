@@ -3,7 +3,7 @@
 import os
 
 import numpy as np
-from project import Project, retrained, stages_run
+from project import Project, stages_run, trained
 from support import REAL_DATA, needs_real_data, settings
 
 from spgd.analysis.replication import replicate
@@ -50,13 +50,13 @@ def test_the_resnet_learns_on_real_photographs_under_their_own_name(tmp_path):
         "images.iter_p": 20,
     }
     study = Project.create(tmp_path / "study", changes)
-    assert retrained(study.run("dvc", "repro")) == {"train_images@spgd-0"}
+    assert trained(study.run("dvc", "repro")) == {("images", "spgd"): 1}
     (cell,) = study.table("cells").itertuples()
     assert (cell.task, cell.weights, cell.phases) == ("photos", 11_172_170, 2)
     assert cell.test_accuracy > 0.17  # Chance is 0.1, give or take 0.015.
 
     np.savez(folder / "test.npz", images=[])
-    assert "own_images@photos" in study.run("dvc", "status")
+    assert "fetch@own" in stages_run(study.run("dvc", "repro", fails=True))
 
 
 def test_a_missing_data_set_stops_the_study_before_any_training(tmp_path):
@@ -65,4 +65,4 @@ def test_a_missing_data_set_stops_the_study_before_any_training(tmp_path):
     assert "nowhere/openml/31/dataset.arff does not exist" in log
     assert "Traceback" not in log
     assert "prepare" not in stages_run(log)
-    assert retrained(log) == set()
+    assert "train" not in stages_run(log)

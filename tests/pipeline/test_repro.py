@@ -14,7 +14,7 @@ from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from project import Project, retrained, stages_run
+from project import Project, stages_run, trained
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
@@ -121,7 +121,7 @@ def test_diverged_and_censored_cells_are_counted_and_shown(study):
 
 def test_the_loss_surface_passes_through_the_starting_loss(study):
     view = read_groups(study.root / "data/landscapes.npz")["moons/moons/sgd"]
-    start = read_groups(study.root / "data/runs/moons-sgd.npz")["moons"]["loss"][0, 0]
+    start = read_groups(study.root / "data/runs/moons.npz")["sgd/moons"]["loss"][0, 0]
     at_origin = view["loss"][np.abs(view["y"]).argmin(), np.abs(view["x"]).argmin()]
     assert at_origin == pytest.approx(start, rel=0.02)
 
@@ -188,31 +188,18 @@ def test_spgd_ui_serves_the_store_on_loopback(study):
     assert {"spgd/moons", "spgd/rastrigin-2", "spgd/reports"} <= names
 
 
-def edit(project, name, old, new):
-    assert old in project.text(name)
-    (project.root / name).write_text(project.text(name).replace(old, new), encoding="utf-8")
-
-
 def test_editing_a_figure_or_the_template_retrains_nothing(copy):
-    edit(copy, "spgd/reporting/figures/moons.py", "First direction", "Main direction")
-    edit(copy, "spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
+    copy.edit("spgd/reporting/figures/moons.py", "First direction", "Main direction")
+    copy.edit("spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
     assert stages_run(copy.run("dvc", "repro")) == {"figures", "report", "track", "show"}
     assert "Limits</h2>" in copy.text("report/report.html")
-    assert len(copy.runs()) == sum(CELLS.values())
-
-
-def test_editing_a_testbed_retrains_only_that_one_and_doubles_no_run(copy):
-    edit(copy, "spgd/testbeds/tabular.py", "Classification of", "Classifying")
-    assert {stage.rpartition("-")[0] for stage in retrained(copy.run("dvc", "repro"))} == {
-        "train@tabular"
-    }
     assert len(copy.runs()) == sum(CELLS.values())
 
 
 def test_a_smaller_study_ignores_old_results_and_a_deleted_store_is_refilled(copy):
     copy.configure({"testbeds": ["moons"], "optimizers": ["adam"]})
     shutil.rmtree(copy.root / "mlruns")
-    assert retrained(copy.run("dvc", "repro")) == set()
+    assert trained(copy.run("dvc", "repro")) == {}
     assert len(copy.table("cells")) == len(copy.runs()) == 2
     assert "gives no verdicts" in copy.text("report/report.html")
 
@@ -225,7 +212,7 @@ def test_without_latex_the_pdf_is_built_once_it_is_installed(copy, tmp_path):
         (tools / tool).symlink_to(shutil.which(tool))
     copy.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{tools}"
     shutil.rmtree(copy.root / "report")
-    edit(copy, "spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
+    copy.edit("spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
     assert "No PDF, because LaTeX is missing: install it (apt" in copy.run("dvc", "repro")
     assert {path.name for path in (copy.root / "report").glob("report.*")} == {
         "report.tex",
@@ -233,11 +220,6 @@ def test_without_latex_the_pdf_is_built_once_it_is_installed(copy, tmp_path):
     }
     assert copy.is_clean()
 
-    # Installing a package changes the file that the marker links to.
-    marker = copy.root / ".spgd/awaiting-latex/installed-software"
-    record = marker.read_bytes()
-    marker.unlink()
-    marker.write_bytes(record + b"Package: texlive\n")
     copy.env["PATH"] = with_latex
     assert stages_run(copy.run("dvc", "repro")) == {"report", "track", "show"}
     assert (copy.root / "report/report.pdf").exists()
@@ -250,17 +232,17 @@ def test_bad_input_stops_in_the_plan_with_one_line_and_loses_nothing(copy):
     assert "error: optimizer.n_p: got 0; allowed: null or an integer from 1 to 1,000\n" in log
     assert "Traceback" not in log
     copy.run("git", "checkout", "params.yaml")
-    assert stages_run(copy.run("dvc", "repro")) == {"plan"}
+    assert stages_run(copy.run("dvc", "repro")) == set()
 
 
 def test_a_misspelt_key_added_by_hand_is_noticed(copy):
-    edit(copy, "params.yaml", "profile: quick", "profile: quick\ndevise: cpu")
+    copy.edit("params.yaml", "profile: quick", "profile: quick\ndevise: cpu")
     assert "error: devise: no such setting; allowed: profile, device" in copy.run(
         "dvc", "repro", fails=True
     )
 
 
 def test_the_wrong_python_is_told_to_activate_the_environment(study):
-    log = study.run(sys.executable, "-S", "-m", "spgd.stages.plan", fails=True)
+    log = study.run(sys.executable, "-S", "-m", "stages.check", fails=True)
     assert ".venv/bin/activate" in log
     assert len(log.splitlines()) == 1

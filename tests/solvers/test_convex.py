@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from sklearn.metrics import log_loss
-from support import OPTIMIZERS, plan, prepared, trained
+from support import OPTIMIZERS, prepared, trained
 
 from spgd.solvers import logistic, svm
-from spgd.solvers.job import solve
 
 
 @pytest.fixture(scope="module")
@@ -16,9 +15,8 @@ def data():
 
 
 def solved(method, data):
-    job = plan()["solvers"]
-    (task,) = (task for task in job["tasks"] if method in task["arguments"])
-    return solve(task, method, job["seeds"], data)
+    (traces,) = trained("solvers", method, data=data).values()
+    return traces
 
 
 def signed(cell):

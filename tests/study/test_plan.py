@@ -7,23 +7,20 @@ from hypothesis import strategies as st
 from support import ROOT, plan, settings
 
 from spgd.errors import UserError
+from spgd.running.local import check_devices
 from spgd.study.params import parse_params, read_params
-from spgd.study.plan import make_plan
+from spgd.study.planner import plan_study
 
 
-def changed_jobs(changes):
-    before, after = plan(), plan(changes)
-    return {
-        name.removeprefix("train/")
-        for name in after
-        if name.startswith("train/") and after[name] != before.get(name)
-    }
+def checked(changes):
+    check_devices(study := plan(changes), settings(changes)["device"])
+    return study
 
 
 def test_the_paper_profile_has_the_published_number_of_cells():
     cells = {
-        name: len(testbed["tasks"]) * len(testbed["stages"]) * len(testbed["settings"]["seeds"])
-        for name, testbed in plan({"profile": "paper"})["study"]["testbeds"].items()
+        name: len(testbed.tasks) * len(testbed.optimizers) * len(testbed.settings["seeds"])
+        for name, testbed in plan({"profile": "paper"}).testbeds.items()
     }
     names = ["functions", "moons", "ablation", "tabular", "images", "completion"]
     assert [cells[name] for name in names] == [1350, 25, 80, 75, 15, 15]
@@ -33,45 +30,20 @@ def test_without_a_gpu_the_paper_profile_offers_two_ways_on(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     paper = {"profile": "paper", "device": "auto"}
     with pytest.raises(UserError, match=r"images\.seeds=\[\].*device=cpu"):
-        plan(paper)
-    assert "images" not in plan(paper | {"images.seeds": []})["study"]["testbeds"]
-    assert "images" in plan(paper | {"device": "cpu"})["study"]["testbeds"]
-
-
-def test_n_p_reaches_only_the_scoring_optimizers_whose_value_differs():
-    stages = ["completion-{}", "images-{}-0", "images-{}-1", "images-{}-2"]
-    expected = {stage.format(name) for stage in stages for name in ("rpgd", "spgd")}
-    assert changed_jobs({"optimizer.n_p": 10}) == expected
-
-
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({"moons.adam_lr": 0.5}, {"moons-adam"}),
-        ({"moons.eps": 0.5}, set()),
-        ({"completion.lr": 10.0}, set()),
-        ({"tabular.lr.paper": 0.5}, set()),
-        ({"tabular.amp": 0.5}, {"tabular-pgd", "tabular-rpgd", "tabular-spgd"}),
-        ({"optimizers": ["sgd"], "images.seeds": [1, 7]}, {"images-sgd-7"}),
-        (
-            {"optimizers": ["sgd", "spgd"], "moons.hidden": [8]},
-            {"moons-sgd", "moons-spgd", "ablation-spgd"},
-        ),
-        ({"margins.accuracy": 0.5}, set()),
-        ({"controls.noise_floor": ["full-batch"]}, {f"images-sgd-{seed}" for seed in range(3)}),
-    ],
-)
-def test_a_setting_changes_only_the_jobs_that_use_it(changes, expected):
-    assert changed_jobs(changes) == expected
+        checked(paper)
+    assert "images" not in checked(paper | {"images.seeds": []}).testbeds
+    assert "images" in checked(paper | {"device": "cpu"}).testbeds
+    monkeypatch.setenv("SPGD_EXECUTOR", '{"slurm": true, "gpus": 1}')
+    assert checked(paper).testbeds["images"].tasks[0].device == "cuda"
 
 
 def test_overrides_leave_the_ablation_grid_alone():
-    files = plan({"optimizer.n_p": 3, "optimizer.iter_p": 7, "optimizer.amp": 0.2})
-    grid = [task["arguments"] for task in files["train/ablation-spgd"]["tasks"]]
+    testbeds = plan({"optimizer.n_p": 3, "optimizer.iter_p": 7, "optimizer.amp": 0.2}).testbeds
+    grid = [task.arguments["spgd"] for task in testbeds["ablation"].tasks]
     assert len({(each["n_p"], each["iter_p"]) for each in grid}) == 16
     assert {each["amp"] for each in grid} == {0.2}
-    (moons,) = files["train/moons-spgd"]["tasks"]
-    assert moons["arguments"] == {"lr": 0.05, "amp": 0.2, "iter_p": 7, "n_p": 3}
+    (moons,) = testbeds["moons"].tasks
+    assert moons.arguments["spgd"] == {"lr": 0.05, "amp": 0.2, "iter_p": 7, "n_p": 3}
 
 
 @pytest.mark.parametrize(
@@ -88,6 +60,8 @@ def test_overrides_leave_the_ablation_grid_alone():
         ("testbeds", ["mons"], "functions, moons"),
         ("moons.seeds", [0, 1, 0], "without repeats"),
         ("images.seeds", [2, 2], "without repeats"),
+        ("images.seeds", 0, "how many seeds"),
+        ("moons.seeds", [], "a non-empty list"),
         ("moons.lr", "fast", "a number above 0"),
         ("moons.lr", math.nan, "a number above 0"),
         ("moons.lr", 1e300, "a number above 0"),
@@ -109,10 +83,14 @@ def test_overrides_leave_the_ablation_grid_alone():
 )
 def test_bad_input_gets_one_line_with_the_key_and_what_is_allowed(key, value, allowed):
     with pytest.raises(UserError) as refusal:
-        plan({key: value})
+        checked({key: value})
     (line,) = str(refusal.value).splitlines()
     assert line.startswith(f"{key}: ")
     assert allowed in line.partition("allowed: ")[2]
+
+
+def test_the_seeds_of_images_may_be_a_count():
+    assert plan({"images.seeds": 2}) == plan({"images.seeds": [0, 1]})
 
 
 def test_a_missing_key_is_named():
@@ -144,7 +122,7 @@ def keys(block, prefix=""):
 )
 def test_any_value_is_planned_or_refused_in_one_line(key, value):
     try:
-        assert plan({key: value})["study"]["testbeds"]
+        assert plan({key: value}).testbeds
     except UserError as refusal:
         assert len(str(refusal).splitlines()) == 1
 
@@ -153,12 +131,5 @@ def test_any_value_is_planned_or_refused_in_one_line(key, value):
 def test_params_as_dvc_and_windows_editors_save_them(tmp_path, encoding):
     text = (ROOT / "params.yaml").read_text(encoding="utf-8").replace("1.0e-4", "1e-04")
     (tmp_path / "params.yaml").write_text(text, encoding=encoding, newline="\r\n")
-    saved, clean = (make_plan(read_params(root / "params.yaml")) for root in (tmp_path, ROOT))
+    saved, clean = (plan_study(read_params(root / "params.yaml")) for root in (tmp_path, ROOT))
     assert saved == clean
-
-
-def test_the_settings_of_the_first_release_still_give_a_plan():
-    files = make_plan(read_params(ROOT / "tests/study/params-0.1.0.yaml"))
-    assert [task["name"] for task in files["train/moons-sgd"]["tasks"]] == ["moons", "nudged:moons"]
-    assert files["study"]["margins"] == settings()["margins"]
-    assert files["study"]["variants"]["tuned"] == {}

@@ -1,18 +1,25 @@
-"""The extra runs: nudged, longer and tuned."""
+"""The extra cells: nudged, longer and tuned."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import OPTIMIZERS, TINY_IMAGES, plan, prepared, tiny_images, trained
+from support import (
+    OPTIMIZERS,
+    TINY_IMAGES,
+    cells_of,
+    plan,
+    prepared,
+    tiny_images,
+    train_cells,
+    updated,
+)
 
 from benchmarks.plain.models import plain_cell
-from spgd.analysis.outcome import outcome
 from spgd.errors import UserError
-from spgd.store.results import cells
-from spgd.training.job import run_job
-from spgd.training.stage import run_stage
-from spgd.training.tuning import tune, validation_split
+from spgd.study.cell import Recipe
+from spgd.study.outcome import outcome
+from spgd.training.data import validation_split
 
 pytestmark = pytest.mark.usefixtures("bundled_data")
 TUNED = {
@@ -26,10 +33,8 @@ TUNED = {
 }
 
 
-def tuned(optimizer, changes=TUNED, spoil=lambda arrays: arrays):
-    job = plan(changes)[f"train/tabular-{optimizer}"]
-    data = prepared("tabular", changes, job["tuning"]["trial_seeds"])
-    return tune(job, {key: spoil(arrays) for key, arrays in data.items()}, lambda done: None)
+def results(name, changes, data=None):
+    return updated(name, changes, data)[0].testbeds[name]
 
 
 def test_nudged_sgd_starts_one_rounding_unit_away():
@@ -38,71 +43,75 @@ def test_nudged_sgd_starts_one_rounding_unit_away():
         "functions.steps": 1,
         "functions.rastrigin.lr": 1e-30,
     }
-    plain = trained("functions", "sgd", changes)["rastrigin-2"]["path"][0, 0]
-    job = plan(changes)["train/functions-sgd"]
-    (task,) = (each for each in job["tasks"] if each["name"] == "nudged:rastrigin-2")
-    nudged = run_job(job | {"tasks": [task | {"path_every": 1}]}, {})[0][task["name"]]["path"][0, 0]
+    cell = cells_of("functions", "sgd", changes)["rastrigin-2"][0]
+    plain, nudged = (
+        train_cells([replace(cell, recipe=Recipe(nudge=nudge))])["path"][0, 0]
+        for nudge in (False, True)
+    )
     np.testing.assert_array_equal(nudged, np.nextafter(plain, np.float32(np.inf)))
 
 
 def test_longer_sgd_is_the_same_run_with_as_many_evaluations_as_spgd():
     changes = {"moons.steps": 40, "moons.iter_p": 8, "moons.n_p": 3, "moons.seeds": 2}
-    (sgd, spgd) = (trained("moons", name, changes) for name in ("sgd", "spgd"))
-    longer = spgd["longer:moons"]
-    assert longer["loss"].shape[1] == 40 + spgd["moons"]["forward_evals"][0] == 56
-    np.testing.assert_allclose(longer["loss"][:, :40], sgd["moons"]["loss"], rtol=1e-6)
+    moons = results("moons", changes | {"optimizers": ["sgd", "spgd"]})
+    (sgd, spgd), (longer,), (nudged,) = (moons.runs(variant=v) for v in ("", "longer", "nudged"))
+    assert longer.traces["loss"].shape[1] == 40 + spgd.traces["forward_evals"][0] == 56
+    np.testing.assert_array_equal(longer.traces["loss"][:, :40], sgd.traces["loss"])
+    assert (nudged.traces["loss"] != sgd.traces["loss"]).any()
 
 
 def test_longer_sgd_on_images_ends_within_an_epoch():
-    job = plan(TINY_IMAGES | {"controls.equal_compute": "all", "images.n_p": 1})[
-        "train/images-spgd-0"
-    ]
-    (cell,) = cells(run_stage(job, {"digit-images": tiny_images()})[0]["longer:digit-images"])
+    changes = {"controls.equal_compute": "all", "images.n_p": 1, "images.seeds": [0]}
+    changes |= {"optimizers": ["sgd", "spgd"]}
+    images = results("images", TINY_IMAGES | changes, {"digit-images": tiny_images()})
+    (cell,) = images.runs(variant="longer")[0].cells()
     assert (len(cell["loss"]), cell["score_steps"][-1]) == (10, 10)
     assert outcome(cell)["final_loss"] == pytest.approx(cell["loss"][-3:].mean())
 
 
 def test_every_optimizer_gets_the_same_budget_and_its_best_trial():
-    for optimizer in OPTIMIZERS:
-        groups = tuned(optimizer)
-        trials, arguments = (
-            groups["trials:wine"],
-            list(map(json.loads, groups["trials:wine"]["arguments"])),
-        )
-        assert trials["validation"].shape == (8, 2)
-        means = trials["validation"].mean(axis=1)
-        assert means[trials["chosen"]] == pytest.approx(np.nanmax(means))
-        multiples = sorted(each["lr"] / arguments[0]["lr"] for each in arguments[:4])
+    tabular = results("tabular", TUNED)
+    assert [run.optimizer for run in tabular.runs(variant="tuned")] == OPTIMIZERS
+    assert [run.optimizer for run in tabular.runs(variant="tuned-nudged")] == ["sgd"]
+    for place, run in enumerate(tabular.runs(variant="tuned")):
+        search = tabular.search(run)
+        tried = [tabular.runs(variant=f"trial-{number}")[place].arguments for number in range(8)]
+        assert search["validation"].shape == (8, 2)
+        means = search["validation"].mean(axis=1)
+        assert means[search["chosen"]] == pytest.approx(np.nanmax(means))
+        assert run.arguments == tried[search["chosen"].argmax()]
+        multiples = sorted(each["lr"] / tried[0]["lr"] for each in tried[:4])
         assert multiples == pytest.approx(10 ** (np.arange(-1, 3) * 3.5 / 3), rel=0.01)
-        varied = {name for name in arguments[0] if len({each[name] for each in arguments}) > 1}
-        assert varied == {"lr", "amp", "n_p", "iter_p"} & arguments[0].keys()
-        assert ("tuned-nudged:wine" in groups) == (optimizer == "sgd")
+        varied = {name for name in tried[0] if len({each[name] for each in tried}) > 1}
+        assert varied == {"lr", "amp", "n_p", "iter_p"} & tried[0].keys()
 
 
 def test_the_tuned_run_is_a_plain_run_with_the_chosen_settings_and_rescues_a_small_rate():
-    traces = tuned("sgd")["tuned:wine"]
-    (task, *_), chosen = (
-        plan(TUNED)["train/tabular-sgd"]["tasks"],
-        json.loads(traces["arguments"][0]),
-    )
-    data = prepared("tabular", TUNED)["wine/0"]
-    expected = plain_cell("tabular", task | {"arguments": chosen}, data, "sgd", 0).losses
-    np.testing.assert_allclose(traces["loss"][0], expected, rtol=1e-2)
-    untuned = trained("tabular", "sgd", TUNED)["wine"]
-    assert (
-        traces["score.test_accuracy"][:, -1].min()
-        > 0.9
-        > untuned["score.test_accuracy"][:, -1].max()
-    )
+    tabular = results("tabular", TUNED | {"optimizers": ["sgd"]})
+    (untuned,), (tuned,) = tabular.runs(), tabular.runs(variant="tuned")
+    task = {"setup": tuned.task.setup, "arguments": tuned.arguments}
+    expected = plain_cell("tabular", task, prepared("tabular", TUNED)["wine/0"], "sgd", 0).losses
+    np.testing.assert_allclose(tuned.traces["loss"][0], expected, rtol=1e-2)
+    before, after = (run.traces["score.test_accuracy"][:, -1] for run in (untuned, tuned))
+    assert after.min() > 0.9 > before.max()
 
 
 def test_no_test_split_and_no_compared_seed_takes_part():
-    assert plan(TUNED)["train/tabular-spgd"]["tuning"]["trial_seeds"] == [1_000_001, 1_000_002]
-    honest = tuned("spgd")["trials:wine"]
-    spoilt = tuned(
-        "spgd", spoil=lambda a: a | {"test_x": a["test_x"] * np.nan, "test_y": a["test_y"][::-1]}
-    )
-    np.testing.assert_equal(spoilt["trials:wine"], honest)
+    def search(spoil):
+        data = prepared("tabular", TUNED, seeds).items()
+        tabular = results("tabular", changes, {key: arrays | spoil(arrays) for key, arrays in data})
+        return tabular.search(*tabular.runs(variant="tuned"))
+
+    changes, seeds = TUNED | {"optimizers": ["spgd"]}, plan(TUNED).testbeds["tabular"].trial_seeds
+    assert seeds == [1_000_001, 1_000_002]
+    spoilt = search(lambda a: {"test_x": a["test_x"] * np.nan, "test_y": a["test_y"][::-1]})
+    np.testing.assert_equal(spoilt, search(lambda arrays: {}))
+
+
+def test_a_score_is_not_tuned_on_arrays_whose_test_part_is_unknown():
+    data = {"digit-images": {"x": np.zeros(3)}}
+    with pytest.raises(UserError, match="for tuning to avoid the test data"):
+        updated("images", {"tuning.tasks": "images"}, data)
 
 
 def test_validation_rows_are_not_trained_on():
@@ -120,19 +129,19 @@ def test_a_trial_that_diverges_is_never_chosen():
         "functions.dimensions": [10],
         "functions.steps": 50,
     }
-    job = plan(changes | {"tuning.tasks": True})["train/functions-sgd"]
-    trials = tune(job, {}, lambda done: None)["trials:rosenbrock-10"]
-    diverged = np.isnan(trials["validation"]).any(axis=1)
+    functions = results("functions", changes | {"tuning.tasks": True, "optimizers": ["sgd"]})
+    search = functions.search(*functions.runs(variant="tuned"))
+    diverged = np.isnan(search["validation"]).any(axis=1)
     assert diverged.any()
-    assert not diverged[trials["chosen"]].any()
+    assert not diverged[search["chosen"]].any()
 
 
 def test_images_are_tuned_once_for_all_seeds():
     changes = {"tuning.tasks": "images", "tuning.trials": 5, "tuning.seeds": 1, "images.epochs": 1}
-    files = plan(TINY_IMAGES | changes | {"images.seeds": [4, 2]})
-    assert "tuning" not in files["train/images-adam-2"]
-    groups = tune(files["train/images-adam-4"], {"digit-images": tiny_images()}, lambda done: None)
-    assert groups["tuned:digit-images"]["seed"].tolist() == [4, 2]
+    changes |= {"images.seeds": [4, 2], "optimizers": ["sgd"]}
+    study, update = updated("images", TINY_IMAGES | changes, {"digit-images": tiny_images()})
+    assert sum(cell.variant.startswith("trial") for cell in update.trained) == 5
+    assert study.testbeds["images"].runs(variant="tuned")[0].traces["seed"].tolist() == [4, 2]
 
 
 def test_a_misspelt_task_is_refused():

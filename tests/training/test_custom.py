@@ -1,15 +1,15 @@
 """Users' own optimizers and testbeds, against the loop that they would write themselves."""
 
-import sys
-
 import numpy as np
 import pytest
 import torch
-from support import NO_CONTROLS, plan, prepared, trained
+from support import NO_CONTROLS, cells_of, plan, prepared, settings, trained, updated
 
 from benchmarks.plain.models import plain_model
 from spgd.errors import UserError
 from spgd.store.loading import resolve
+from spgd.study.inputs import data_sources
+from spgd.study.params import parse_params
 
 pytestmark = pytest.mark.usefixtures("own_files")
 OPTIMIZERS = '''
@@ -60,28 +60,25 @@ SMALL = NO_CONTROLS | {"moons.steps": 8, "moons.seeds": [4, 1], "moons.samples":
 
 
 @pytest.fixture
-def own_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.path", list(sys.path))
-    monkeypatch.delitem(sys.modules, "helper", raising=False)
+def own_files(tmp_path):
     (tmp_path / "my code").mkdir()
     (tmp_path / "my code/mine.py").write_text(OPTIMIZERS)
     (tmp_path / "my code/helper.py").write_text("def unit(g):\n    return g / g.norm()\n")
     return tmp_path
 
 
-def study(**guest):
+def study(**custom):
     return SMALL | {
         "optimizers": ["sgd", "mine"],
         "candidate": "mine",
-        "own_optimizers": {"mine": guest},
+        "own_optimizers": {"mine": custom},
     }
 
 
-def by_hand(guest, closure_kind, seed):
+def by_hand(custom, closure_kind, seed):
     data = prepared("moons", SMALL)[f"moons/{seed}"]
     params, loss = plain_model("moons", {"hidden": [32, 32], "binary": True}, data, seed)
-    optimizer, values = resolve(guest["path"])(params, **guest.get("arguments", {})), []
+    optimizer, values = resolve(custom["path"])(params, **custom.get("arguments", {})), []
     getattr(optimizer, "train", lambda: None)()
 
     def closure():
@@ -100,7 +97,7 @@ def by_hand(guest, closure_kind, seed):
 
 
 @pytest.mark.parametrize(
-    ("guest", "closure_kind"),
+    ("custom", "closure_kind"),
     [
         ({"path": "torch.optim.AdamW", "arguments": {"lr": 0.01, "betas": [0.8, 0.9]}}, "first"),
         ({"path": "torch.optim:AdamW", "elementwise": True}, "first"),
@@ -115,15 +112,15 @@ def by_hand(guest, closure_kind, seed):
     ],
     ids=str,
 )
-def test_any_optimizer_runs_as_it_would_in_a_loop_of_its_own(guest, closure_kind):
-    traces = trained("moons", "mine", study(**guest))["moons"]
+def test_any_optimizer_runs_as_it_would_in_a_loop_of_its_own(custom, closure_kind):
+    traces = trained("moons", "mine", study(**custom))["moons"]
     for cell, seed in enumerate(SMALL["moons.seeds"]):
-        losses, evaluations = by_hand(guest, closure_kind, seed)
+        losses, evaluations = by_hand(custom, closure_kind, seed)
         np.testing.assert_allclose(traces["loss"][cell], losses, rtol=2e-3)
         assert traces["gradient_evals"][cell] == evaluations
 
 
-def test_spgd_with_other_options_can_be_a_guest():
+def test_spgd_with_other_options_can_be_a_custom_optimizer():
     arguments = {"lr": "lr", "amp": 0.3, "iter_p": 2, "n_p": 3, "relative": True}
     traces = trained("moons", "mine", study(path="spgd.SPGD", arguments=arguments))["moons"]
     assert traces["forward_evals"].tolist() == [12, 12]
@@ -133,8 +130,10 @@ def test_spgd_with_other_options_can_be_a_guest():
 def test_sgd_gets_a_step_for_each_evaluation_of_a_costly_candidate():
     controls = {"controls.equal_compute": "all"}
     sharp = study(path="my code/mine.py:Sharp") | controls
-    assert trained("moons", "mine", sharp)["longer:moons"]["loss"].shape == (2, 16)
-    assert "longer" not in plan(study(path="torch.optim.AdamW") | controls)["train/moons-mine"]
+    (longer,) = updated("moons", sharp)[0].testbeds["moons"].runs(variant="longer")
+    assert longer.traces["loss"].shape == (2, 16)
+    (task,) = plan(study(path="torch.optim.AdamW") | controls).testbeds["moons"].tasks
+    assert "longer" not in task.variants
 
 
 def test_an_optimizer_that_gives_up_on_overflow_has_diverged():
@@ -143,19 +142,8 @@ def test_an_optimizer_that_gives_up_on_overflow_has_diverged():
     assert not trained("functions", "mine", changes)["rosenbrock-10"]["finite"].any()
 
 
-def test_editing_its_file_or_what_that_imports_changes_only_its_jobs(own_files):
-    changes = study(path="my code/mine.py:Normalised") | {"testbeds": ["moons"], "images.seeds": []}
-    for name in ("mine", "helper"):
-        before = plan(changes)
-        with (own_files / f"my code/{name}.py").open("a") as file:
-            file.write("# Edited.\n")
-        assert {key for key, job in plan(changes).items() if job != before[key]} == {
-            "train/moons-mine"
-        }
-
-
 @pytest.mark.parametrize(
-    ("guest", "cause"),
+    ("custom", "cause"),
     [
         ({"path": "torch.optim.Adamw"}, r"\.path: cannot import torch.optim.Adamw: AttributeError"),
         ({"path": "gone.py:Mine"}, "cannot import gone.py:Mine: FileNotFoundError"),
@@ -171,9 +159,9 @@ def test_editing_its_file_or_what_that_imports_changes_only_its_jobs(own_files):
     ],
     ids=str,
 )
-def test_the_plan_refuses_what_would_fail_or_mislead(guest, cause):
+def test_the_plan_refuses_what_would_fail_or_mislead(custom, cause):
     with pytest.raises(UserError, match=rf"^own_optimizers\.mine.*{cause}"):
-        plan(study(**guest))
+        plan(study(**custom))
 
 
 def test_a_name_that_a_shell_would_read_is_refused():
@@ -230,7 +218,7 @@ def test_an_ordinary_model_is_paired_even_with_an_optimizer_that_draws(own_files
     assert not torch.equal(*torch.from_numpy(sgd))
     for losses in others:
         np.testing.assert_array_equal(losses, sgd)
-    assert "r2" in plan(changes)["study"]["testbeds"]["net"]["higher_is_better"]
+    assert "r2" in plan(changes).testbeds["net"].higher_is_better
 
     (own_files / "testbeds/net.py").write_text(TESTBED.replace('{"r2": "higher"}', "{}"))
     with pytest.raises(UserError, match=r'testbeds/net\.py: Settings must set better = \{"r2"'):
@@ -257,5 +245,60 @@ def test_a_mistake_in_a_testbed_is_named(own_files, old, new, cause):
 def test_a_study_of_an_own_optimizer_needs_its_candidate_and_keeps_data_out_of_harms_way():
     with pytest.raises(UserError, match='candidate: got "spgd"; allowed: one of sgd, mine'):
         plan(study(path="torch.optim.AdamW") | {"candidate": "spgd"})
+    unsafe = settings({"tabular.datasets": [{"path": "data/prepared/mine.csv", "target": "y"}]})
     with pytest.raises(UserError, match="the pipeline clears data/prepared"):
-        plan({"tabular.datasets": [{"path": "data/prepared/mine.csv", "target": "y"}]})
+        data_sources(parse_params(unsafe))
+
+
+STACKED = """
+from dataclasses import dataclass
+import torch
+from spgd.testbed import Hyperparameters, Problem, Task, Testbed, stack_weights
+
+class Bowl(Problem):
+    def __init__(self, seeds, data, device, *, steps):
+        self.steps = steps
+        rngs = [GENERATOR for seed in seeds]
+        self.weights = stack_weights(([torch.randn(3, generator=rng)] for rng in rngs), device)
+    def loss(self, batch):
+        return self.weights[0].square().sum(1)
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Testbed, Hyperparameters):
+    problem, compared = Bowl, ("final_loss",)
+    steps: int
+    def tasks(self):
+        return [Task(name="bowl", data="bowl", hyper=self, setup={"steps": self.steps})]
+"""
+
+
+@pytest.mark.parametrize(
+    ("generator", "width"), [("torch.Generator().manual_seed(seed)", 30), ("None", 1)]
+)
+def test_a_problem_that_draws_from_the_global_generator_is_not_stacked(own_files, generator, width):
+    (own_files / "testbeds").mkdir()
+    (own_files / "testbeds/bowl.py").write_text(STACKED.replace("GENERATOR", generator))
+    both, one = ({"testbeds": ["bowl"], "bowl": BLOCK | {"seeds": each}} for each in (2, [1]))
+    assert cells_of("bowl", "sgd", both)["bowl"][0].width == width
+    together, alone = (trained("bowl", "sgd", each)["bowl"]["loss"] for each in (both, one))
+    assert together[0, 0] != together[1, 0] == alone[0, 0]
+
+
+def test_a_problem_may_be_a_local_class_and_change_its_arrays_in_place(own_files):
+    source = STACKED.replace("GENERATOR", "torch.Generator().manual_seed(seed)")
+    source = source.replace("self.steps = steps", "self.steps, self.data = steps, data")
+    source = source.replace("        rngs =", "        for d in data: d['a'] += 1\n        rngs =")
+    source = source.replace("self.weights[0].sq", "self.data[0]['a'] + 0 * self.weights[0].sq")
+    source = source.replace("self.data[0]['a']", "self.data[0]['a'].item()")
+    source = source.replace("= Bowl, (", "= type('Local', (Bowl,), {}), (")
+    (own_files / "testbeds").mkdir()
+    prepare = "    def prepare(self, data, seed): return {'a': [2.0]}"
+    (own_files / "testbeds/bowl.py").write_text(source + prepare)
+    traces = trained("bowl", "sgd", {"testbeds": ["bowl"], "bowl": BLOCK})["bowl"]
+    assert (traces["loss"] == 3).all()
+
+
+def test_the_built_in_optimizers_train_alike_through_torchs_wrapper_of_step(monkeypatch):
+    expected = trained("moons", "adam", SMALL)["moons"]["loss"]
+    monkeypatch.delattr(torch.optim.Adam.step, "__wrapped__")
+    np.testing.assert_array_equal(trained("moons", "adam", SMALL)["moons"]["loss"], expected)

@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import NO_CONTROLS, TINY_IMAGES, plan, prepared, tiny_images
+from support import NO_CONTROLS, TINY_IMAGES, tiny_images, trained
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from spgd.training import devices
-from spgd.training.job import run_job
 
 READS_A_VALUE = {"_local_scalar_dense", "item", "nonzero", "masked_select", "equal", "is_nonzero"}
 STUDIES = {
@@ -65,9 +64,8 @@ class Graph(TorchDispatchMode):
 
 def train(name, optimizer, device="cpu"):
     changes = STUDIES[name] | NO_CONTROLS | {"device": device}
-    job = plan(changes)[f"train/{name}-{optimizer}" + ("-0" if name == "images" else "")]
-    data = {"digit-images": tiny_images()} if name == "images" else prepared(name, changes)
-    return run_job(job, data, workers=1)[0]
+    data = {"digit-images": tiny_images()} if name == "images" else None
+    return trained(name, optimizer, changes, data)
 
 
 def assert_same_traces(ours, expected, **tolerance):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import OPTIMIZERS, ROOT, TINY_IMAGES, plan, tiny_images
+from support import OPTIMIZERS, ROOT, TINY_IMAGES, cells_of, plan, tiny_images, trained
 from torch import nn
 from torchvision.transforms import functional as transforms
 
@@ -13,7 +13,8 @@ from benchmarks import images as benchmark
 from benchmarks.plain.loop import plain_loop
 from spgd.optim.streams import stream
 from spgd.testbeds import images
-from spgd.training.job import run_job
+from spgd.training.stacks import Stack
+from spgd.training.trainer import train_stack
 
 RESNET = images.resnet18
 
@@ -38,8 +39,8 @@ def watch(monkeypatch):
             return models[0]
 
         monkeypatch.setattr(images, "resnet18", watched_resnet)
-        job = plan(TINY_IMAGES | changes)[f"train/images-{optimizer}-{seed}"]
-        (traces,) = run_job(job, {job["tasks"][0]["data"]: tiny_images()})[0].values()
+        changes = TINY_IMAGES | changes | {"images.seeds": [seed]}
+        (traces,) = trained("images", optimizer, changes, {"digit-images": tiny_images()}).values()
         return traces, models[0], batches
 
     return run
@@ -114,20 +115,22 @@ def test_bfloat16_is_used_only_where_it_is_fast_and_is_recorded(
 ):
     monkeypatch.setattr(images, "has_fast_bfloat16", lambda device: fast)
     monkeypatch.setattr(images, "LARGE_BATCH", large_from)
-    job = plan(TINY_IMAGES | {"images.epochs": 1})["train/images-spgd-0"]
-    traces, provenance = run_job(job, {"digit-images": tiny_images()})
+    changes, data = TINY_IMAGES | {"images.epochs": 1}, {"digit-images": tiny_images()}
+    (traces,), provenance = train_stack(
+        Stack(cells_of("images", "spgd", changes, data)["digit-images"][:1])
+    )
     assert provenance["precision"] == expected
-    assert np.isfinite(traces["digit-images"]["loss"]).all()
+    assert np.isfinite(traces["loss"]).all()
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optimizer):
     monkeypatch.setattr(images, "LARGE_BATCH", 1)
     changes = {"images.precision": "float32", "images.batch_size": 20, "images.epochs": 3}
-    traces, trained, batches = watch(
+    traces, resnet, batches = watch(
         optimizer, **changes | {"images.lr": 1e-4, "images.adam_lr": 1e-6}
     )
-    assert trained.layer1[0].conv1.weight.is_contiguous(memory_format=torch.channels_last)
+    assert resnet.layer1[0].conv1.weight.is_contiguous(memory_format=torch.channels_last)
     model = RESNET(3, 2, seed=0)
     orders = [torch.randperm(20, generator=stream(0, "order", epoch)) for epoch in range(3)]
     steps = [
@@ -141,8 +144,8 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
 
 
 def test_the_image_benchmark_times_the_paper_recipe_with_torch_and_numpy_alone():
-    (task,) = plan({"profile": "paper"})["train/images-spgd-0"]["tasks"]
-    assert (task["setup"], task["arguments"]) == (benchmark.SETUP, benchmark.ARGUMENTS)
+    (task,) = plan({"profile": "paper"}).testbeds["images"].tasks
+    assert (task.setup, task.arguments["spgd"]) == (benchmark.SETUP, benchmark.ARGUMENTS)
     absent = ["dvc", "mlflow", "pandas", "psutil", "ruamel", "scipy", "sklearn"]
     script = f"import sys; sys.modules |= dict.fromkeys({absent}); import benchmarks.images as b"
     command = [sys.executable, "-c", f"{script}; b.compare('cpu', images=4)"]

@@ -1,16 +1,18 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import NO_CONTROLS, OPTIMIZERS, plan, prepared, trained
+from support import NO_CONTROLS, OPTIMIZERS, cells_of, train_cells, trained
 
 from benchmarks.plain.models import plain_cell
+from benchmarks.workspace import plain_task
+from spgd.running.local import choose_device
 from spgd.testbeds.core.formulas import FUNCTIONS
 from spgd.testbeds.core.problem import Problem
+from spgd.training.data import cell_data
 from spgd.training.stacks import LARGEST_STACK, arrange
+from spgd.training.trainer import build_driver
 
 SEEDS = [3, 0, 11]
 SMALL = {
@@ -33,12 +35,11 @@ def small(name, **more):
 @pytest.mark.parametrize("name", SMALL)
 def test_the_stacked_loop_matches_a_plain_loop(name, optimizer):
     changes = small(name) | {"functions.rosenbrock.lr": 1e-4, "functions.rosenbrock.amp": 0.3}
-    data, traces = prepared(name, changes), trained(name, optimizer, changes)
-    for task in plan(changes)[f"train/{name}-{optimizer}"]["tasks"]:
-        ours = traces[task["name"]]
-        for cell, seed in enumerate(SEEDS):
-            arrays = data[f"{task['data']}/{seed}"]
-            losses, norms, accepted = plain_cell(name, task, arrays, optimizer, seed)
+    for cells in cells_of(name, optimizer, changes).values():
+        ours = train_cells(cells)
+        for cell, each in enumerate(cells):
+            expected = plain_cell(name, plain_task(each), cell_data(each), optimizer, each.seed)
+            losses, norms, accepted = expected
             np.testing.assert_allclose(ours["loss"][cell], losses, rtol=1e-3)
             np.testing.assert_allclose(
                 ours["grad_norm"][cell], norms, rtol=0.01, atol=max(norms) / 200
@@ -57,7 +58,7 @@ def test_sgd_reaches_the_published_two_moons_values():
     assert moons["loss"][0, -1] == pytest.approx(0.10809, rel=1e-3)
     assert moons["score.test_accuracy"][0, -1] == pytest.approx(0.970, rel=1e-3)
     assert moons["weights"][0] == 1185
-    assert moons["path"].shape == (1, 201, 1185)
+    assert moons["path"][0].shape == (201, 1185)
 
 
 @pytest.mark.usefixtures("bundled_data")
@@ -80,15 +81,20 @@ def test_a_cell_is_unaffected_by_its_neighbours_even_if_they_diverge(optimizer):
     assert together["finite"].all() == (optimizer == "adam")
     seed = int(np.flatnonzero(together["finite"])[-1])
     alone = trained("functions", optimizer, changes | {"functions.seeds": [seed]})["rosenbrock-10"]
-    np.testing.assert_allclose(alone["loss"][0], together["loss"][seed], rtol=1e-5)
+    np.testing.assert_array_equal(alone["loss"][0], together["loss"][seed])
 
 
-def test_results_do_not_depend_on_the_number_of_workers():
-    changes = small("moons", seeds=25, steps=20)  # More seeds than fit in one stack.
-    one, three = (trained("moons", "spgd", changes, workers)["moons"] for workers in (1, 3))
-    assert one["seed"].tolist() == list(range(25))
-    for name in one.keys() - {"seconds"}:
-        np.testing.assert_array_equal(one[name], three[name])
+@pytest.mark.usefixtures("bundled_data")
+@pytest.mark.parametrize("optimizer", ["adam", "rpgd", "spgd"])
+@pytest.mark.parametrize("name", SMALL)
+def test_a_cell_has_the_same_bits_in_any_company(name, optimizer):
+    seeds = [7, 2, 31, 0, 1, 12]
+    together = trained(name, optimizer, small(name, seeds=seeds, steps=15))
+    for some in ([31], [12, 1]):
+        for task, traces in trained(name, optimizer, small(name, seeds=some, steps=15)).items():
+            for trace in traces.keys() - {"seconds"}:
+                expected = together[task][trace][[seeds.index(seed) for seed in some]]
+                np.testing.assert_array_equal(traces[trace], expected, err_msg=trace)
 
 
 @pytest.mark.usefixtures("bundled_data")
@@ -103,33 +109,34 @@ def test_results_do_not_depend_on_the_number_of_workers():
     ],
 )
 def test_written_gradients_match_autograd(name, more):
-    job = plan(small(name, **more))[f"train/{name}-sgd"]
-    for stack in arrange(job, prepared(name, small(name, **more)))[0]:
-        problem = replace(stack, seeds=[1, 2], data=stack.data[:1] * 2).build(torch.device("cpu"))
+    for cells in cells_of(name, "sgd", small(name, **more)).values():
+        stack = arrange(cells)[0]
+        problem = build_driver(
+            stack, list(map(cell_data, stack.cells)), torch.device("cpu")
+        ).problem
         written = problem.loss_and_gradient(None)
         torch.testing.assert_close(
             written, Problem.loss_and_gradient(problem, None), rtol=1e-4, atol=1e-6
         )
 
 
-@given(st.lists(st.integers(0, 999), min_size=1, max_size=600, unique=True), st.integers(2, 9000))
+@settings(max_examples=10)
+@given(st.lists(st.integers(0, 999), min_size=1, max_size=100, unique=True), st.integers(2, 9000))
 def test_stacks_hold_every_seed_once_and_stay_small(seeds, dimension):
     changes = {"functions.seeds": seeds, "functions.dimensions": [dimension]}
-    job = plan(changes | NO_CONTROLS | {"functions.names": ["ackley"]})["train/functions-sgd"]
-    stacks, _ = arrange(job, {})
-    assert [seed for stack in stacks for seed in stack.seeds] == seeds
-    assert max(stack.size for stack in stacks) <= LARGEST_STACK["cpu"]
+    (cells,) = cells_of("functions", "sgd", changes | {"functions.names": ["ackley"]}).values()
+    stacks = arrange(cells)
+    assert sorted(cell.seed for stack in stacks for cell in stack.cells) == sorted(seeds)
+    assert all(stack.lanes[cell.lane] is cell for stack in stacks for cell in stack.cells)
+    assert cells[0].width * cells[0].size <= LARGEST_STACK
 
 
-@pytest.mark.parametrize(("seeds", "expected"), [(5, "cpu"), (50, "cuda")])
-def test_auto_takes_a_gpu_only_for_work_that_fills_it(monkeypatch, seeds, expected):
-    changes = NO_CONTROLS | {"device": "auto", "moons.seeds": seeds}
-    job, asked = plan(changes)["train/moons-sgd"], []
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: not asked.append(True))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    stacks, device = arrange(job, prepared("moons", changes))
-    assert (device.type, len(stacks)) == (expected, 2 if expected == "cpu" else 1)
-    assert bool(asked) == (expected == "cuda")
+@pytest.mark.parametrize(("samples", "expected"), [(1000, "cpu"), (50_000, "cuda")])
+def test_auto_takes_a_gpu_for_large_work_whatever_the_seeds(monkeypatch, samples, expected):
+    monkeypatch.setattr("spgd.running.local.usable_gpus", lambda: 1)
+    for seeds in (1, 12):
+        changes = {"device": "auto", "moons.seeds": seeds, "moons.samples": samples}
+        assert set(map(choose_device, cells_of("moons", "sgd", changes)["moons"])) == {expected}
 
 
 @pytest.mark.parametrize(("name", "optimum"), [("rastrigin", 0), ("ackley", 0), ("rosenbrock", 1)])

@@ -48,7 +48,7 @@ def read_grid(path: Path, options: Options, is_header: IsHeader) -> pd.DataFrame
     return _under_header(rows.set_axis(range(1, len(rows) + 1)), is_header)
 
 
-def spelt_as_in(names: list[str], name: str) -> str:
+def match_column(names: list[str], name: str) -> str:
     """A column's name as the file has it, which may differ in case."""
     alike = [each for each in names if each.strip().casefold() == name.casefold()]
     return alike[0] if len(alike) == 1 else name

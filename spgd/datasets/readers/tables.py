@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from spgd.datasets.readers.grid import MAX_VALUES, Options, Unusable, spelt_as_in
+from spgd.datasets.readers.grid import MAX_VALUES, Options, Unusable, match_column
 from spgd.datasets.readers.values import interpret
 
 MIN_ROWS, MAX_CLASSES, MAX_WIDTH = 10, 1_000, 20_000
@@ -18,10 +18,10 @@ _ID = re.compile(
 def clean_table(frame: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, str]:
     """The features and then the target, and a sentence that says what was understood."""
     names, dropped = list(frame.columns), options.get("drop", [])
-    target = spelt_as_in(names, options["target"])
+    target = match_column(names, options["target"])
     for name in (target, *dropped, *options.get("categorical", [])):
         if name not in names:
-            raise Unusable(f"has no column {name!r}; its columns are {_listed(names, 60)}")
+            raise Unusable(f"has no column {name!r}; its columns are {_join(names, 60)}")
     if names.count(target) > 1:
         raise Unusable(f"has {names.count(target)} columns called {target!r}")
     if (frame[target].astype(str) == target).any():
@@ -63,8 +63,8 @@ def _labels(column: pd.Series) -> pd.Series:
         raise Unusable(f"spells the class {twice.iloc[0]!r} of {subject} in more than one way")
     if counts.iloc[-1] == 1:
         raise Unusable(
-            f"has the class {_spelt(counts.index[-1])!r} of {subject} in one row only, so it "
-            "cannot be in both the training and the test part"
+            f"has the class {_format_label(counts.index[-1])!r} of {subject} in one row only, "
+            "so it cannot be in both the training and the test part"
         )
     return column
 
@@ -82,13 +82,13 @@ def _why_useless(column: pd.Series, wanted: bool) -> str | None:
             else None
         )
     counts_up = np.ptp(known) == len(known) - 1 and known.is_monotonic_increasing
-    whole_and_unique = distinct == len(column) and (known % 1 == 0).all()
-    return "an id" if whole_and_unique and (counts_up or _ID.fullmatch(str(column.name))) else None
+    unique_integers = distinct == len(column) and (known % 1 == 0).all()
+    return "an id" if unique_integers and (counts_up or _ID.fullmatch(str(column.name))) else None
 
 
 def _check_features(features: list[pd.Series], left_out: list[str]) -> None:
     if not features:
-        raise Unusable(f"has no column to learn from; left out: {_listed(left_out) or 'none'}")
+        raise Unusable(f"has no column to learn from; left out: {_join(left_out) or 'none'}")
     for column in filter(is_numeric_dtype, features):
         if (column.abs() > 1e30).any():
             raise Unusable(f"has an infinite or overlarge value in the column {column.name!r}")
@@ -106,24 +106,25 @@ def _describe(features: list[pd.Series], labels: pd.Series, left_out: list[str])
     for column in features:
         kinds["numeric" if is_numeric_dtype(column) else "categorical"].append(str(column.name))
     classes = [
-        f"{_spelt(name)} {count:,}" for name, count in labels.value_counts().sort_index().items()
+        f"{_format_label(name)} {count:,}"
+        for name, count in labels.value_counts().sort_index().items()
     ]
     parts = [f"{len(labels):,} rows"]
     parts += [
-        f"{len(names):,} {kind} column{'s' * (len(names) > 1)} ({_listed(names)})"
+        f"{len(names):,} {kind} column{'s' * (len(names) > 1)} ({_join(names)})"
         for kind, names in kinds.items()
         if names
     ]
     if missing := sum(column.isna().sum() for column in features):
         parts.append(f"{missing:,} missing value{'s' * int(missing > 1)}")
-    parts.append(f"{len(classes):,} classes of {labels.name} ({_listed(classes)})")
-    return "; ".join(parts + [f"left out: {_listed(left_out, 30)}"] * bool(left_out))
+    parts.append(f"{len(classes):,} classes of {labels.name} ({_join(classes)})")
+    return "; ".join(parts + [f"left out: {_join(left_out, 30)}"] * bool(left_out))
 
 
-def _spelt(label: object) -> str:
+def _format_label(label: object) -> str:
     return f"{label:g}" if isinstance(label, float) else str(label)
 
 
-def _listed(names: list[str], most: int = 8) -> str:
+def _join(names: list[str], most: int = 8) -> str:
     shown = [" ".join(name.split())[:60] for name in names[:most]]
     return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

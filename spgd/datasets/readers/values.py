@@ -26,7 +26,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> list[pd.Series]:
         place: {mark: numbers(text, mark) for mark in _GROUPING} for place, text in texts.items()
     }
     for place, reading in readings.items():
-        columns[place] = _settle(texts[place], reading, options.get("decimal") or _mark(readings))
+        columns[place] = _parse(texts[place], reading, options.get("decimal") or _mark(readings))
     return [
         column.astype(str) if column.name in options.get("categorical", []) else column
         for column in columns
@@ -40,8 +40,8 @@ def numbers(text: pd.Series, decimal: str) -> pd.Series:
     for negative in (rf"^\([{_UNITS}]*(.+)\)$", rf"^-[{_UNITS}]+(.+)$"):  # ($5) and -$5
         bare = bare.str.replace(negative, r"-\1", regex=True)
     grouping = f"[{_GROUPING[decimal]}' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)"
-    mantissa = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    integer = rf"(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)"
+    mantissa = rf"(?:{integer}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
     valid = bare.str.fullmatch(rf"[-+]?{mantissa}(?:[eE][-+]?\d+)?")
     plain = bare.str.replace(grouping, "", regex=True).str.replace(decimal, ".")
     return plain.where(valid).astype(float).set_axis(distinct)
@@ -64,7 +64,7 @@ def _mark(readings: dict[int, dict[str, pd.Series]]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _settle(text: pd.Series, reading: dict[str, pd.Series], mark: str | None) -> pd.Series:
+def _parse(text: pd.Series, reading: dict[str, pd.Series], mark: str | None) -> pd.Series:
     fitting = {each: values for each, values in reading.items() if values.notna().all()}
     if len(fitting) == 2 and not mark:
         unclear = reading["."].index[reading["."] != reading[","]]

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from spgd.datasets.catalog import Dataset
-from spgd.datasets.readers.grid import Unusable, read_grid, spelt_as_in
+from spgd.datasets.readers.grid import Unusable, match_column, read_grid
 from spgd.datasets.readers.ratings import read_ratings
 from spgd.datasets.readers.tables import clean_table
 from spgd.datasets.sources import Access
 from spgd.errors import UserError
-from spgd.store.loading import locate
+from spgd.paths import locate
 
 
 def fetch(dataset: Dataset, access: Access, target: Path) -> str:
@@ -21,7 +21,9 @@ def fetch(dataset: Dataset, access: Access, target: Path) -> str:
             arrays, understood = read_ratings(path, options)
             np.savez(target, allow_pickle=False, **arrays)
         else:
-            frame = read_grid(path, options, lambda row: spelt_as_in(row, options["target"]) in row)
+            frame = read_grid(
+                path, options, lambda row: match_column(row, options["target"]) in row
+            )
             table, understood = clean_table(frame, options)
             table.to_parquet(target)
     except Unusable as cause:

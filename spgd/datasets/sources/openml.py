@@ -16,7 +16,7 @@ from spgd.datasets.readers.grid import Unusable, read_arff, read_grid
 from spgd.datasets.readers.tables import clean_table
 from spgd.datasets.sources import Access
 from spgd.errors import UserError
-from spgd.store.arrays import read_json, write_json
+from spgd.store.files import read_json, write_json
 
 SERVER = "https://www.openml.org"
 
@@ -26,42 +26,42 @@ def fetch(dataset: Dataset, access: Access, target: Path) -> str | None:
     name = f"openml/{number}/dataset.arff"
     if "md5" in dataset.options:  # One of the catalog's, whose target is the last column.
         file = download.Published(name, dataset.options["md5"], "openml")
-        table = read_arff(download.obtain(file, access, lambda: _ask(number, server)["url"]), {})
+        table = read_arff(download.obtain(file, access, lambda: _query(number, server)["url"]), {})
         table.astype(dict.fromkeys(table.select_dtypes("category"), str)).to_parquet(target)
         return None
-    facts = _facts(number, access, server)
-    file = download.Published(name, facts.get("md5"), "openml")
-    options = dataset.options | {"drop": [*facts.get("drop", []), *dataset.options.get("drop", [])]}
+    metadata = _metadata(number, access, server)
+    file = download.Published(name, metadata.get("md5"), "openml")
+    drop = [*metadata.get("drop", []), *dataset.options.get("drop", [])]
     try:
-        frame = read_grid(download.obtain(file, access, lambda: facts["url"]), {}, bool)
-        if not (column := options.get("target") or facts.get("target")):
+        frame = read_grid(download.obtain(file, access, lambda: metadata["url"]), {}, bool)
+        if not (column := dataset.options.get("target") or metadata.get("target")):
             raise Unusable(
                 f"names no target; write {{openml: {number}, target: …}} with one of "
                 + ", ".join(frame.columns[-40:])
             )
-        options["drop"] = [each for each in options["drop"] if each != column]
-        table, understood = clean_table(frame, options | {"target": column})
+        drop = [each for each in drop if each != column]
+        table, understood = clean_table(frame, dataset.options | {"target": column, "drop": drop})
     except Unusable as cause:
         raise UserError(f"OpenML data set {number} {cause}") from None
     table.to_parquet(target)
     return understood
 
 
-def _facts(number: int, access: Access, server: str) -> dict[str, Any]:
+def _metadata(number: int, access: Access, server: str) -> dict[str, Any]:
     """What OpenML says about a data set. It is asked once, and never if there is a local folder."""
     saved = paths.workspace() / paths.DOWNLOADS / f"openml/{number}/facts.json"
     if not saved.exists() and access.local_dir is None:
-        ask = partial(_ask, number, server)
-        write_json(saved, download.attempt(ask, f"openml/{number}/dataset.arff", "openml"))
+        query = partial(_query, number, server)
+        write_json(saved, download.attempt(query, f"openml/{number}/dataset.arff", "openml"))
     return read_json(saved) if saved.exists() else {}
 
 
-def _ask(dataset_id: int, server: str) -> dict[str, Any]:
+def _query(dataset_id: int, server: str) -> dict[str, Any]:
     """The client only describes. It would download Parquet, which has no checksum."""
     import openml
 
     # The client sets no timeout, and has no setting for one.
-    impatient = partialmethod(requests.Session.request, timeout=download.TIMEOUT)
+    with_timeout = partialmethod(requests.Session.request, timeout=download.TIMEOUT)
     # A failure deletes the client's cache, so it gets a disposable one, and nobody's API key.
     settings = {
         "server": f"{server.rstrip('/')}/api/v1/xml",
@@ -70,7 +70,7 @@ def _ask(dataset_id: int, server: str) -> dict[str, Any]:
     }
     with (
         TemporaryDirectory() as cache,
-        patch.object(requests.Session, "request", impatient),
+        patch.object(requests.Session, "request", with_timeout),
         openml.config.overwrite_config_context(settings | {"cachedir": cache}),
     ):
         try:

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spgd.analysis.ablation import grid_table
-from spgd.reporting import labels
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import panels
+from spgd.study.metric import metric_of
 
 # Each colour map is turned so that darker is better.
 PANELS = {
@@ -21,7 +21,7 @@ def heatmaps(inputs: Inputs) -> Figure:
     rows, columns = grid["n_p"].nunique(), grid["iter_p"].nunique()
     figure, (row,) = panels(1, len(PANELS), 0.45 + 0.33 * rows)
     for (column, (colours, layout)), axes in zip(PANELS.items(), row, strict=True):
-        metric = labels.metric(column)
+        metric = metric_of(column)
         table = metric.scale * grid.pivot(index="n_p", columns="iter_p", values=column)
         image = axes.imshow(table, cmap=colours, aspect="auto", origin="lower")
         for (y, x), value in np.ndenumerate(table.to_numpy()):

@@ -4,28 +4,28 @@ from matplotlib.figure import Figure
 
 from spgd.analysis.curves import BEST
 from spgd.analysis.metrics import Metrics
-from spgd.analysis.study import Study
-from spgd.reporting import labels
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
-from spgd.reporting.figures.style import add_legend, line_style, marker, task_panels
-from spgd.store import results
+from spgd.reporting.figures.style import add_legend, legend_lines, line_style, marker, task_panels
+from spgd.reporting.labels import Labels
+from spgd.study.cell import LONGER
+from spgd.study.metric import metric_of
+from spgd.study.plan import Study
 
 
 def costs(study: Study, metrics: Metrics) -> Figure | None:
-    longer = [(bed, run) for bed in study.variants[results.LONGER].values() for run in bed.runs()]
+    longer = [(bed, run) for bed in study.testbeds.values() for run in bed.runs(variant=LONGER)]
     if not longer:
         return None
+    labels = Labels.of(study)
     figure, all_axes = task_panels(len(longer), 4, 1.35)
     names: dict[str, None] = {}
-    for (variant, extended), axes in zip(longer, all_axes, strict=True):
-        testbed = study.testbeds[variant.name]
+    for (testbed, extended), axes in zip(longer, all_axes, strict=True):
         runs = [
             extended if run.optimizer == extended.optimizer else run
-            for run in testbed.runs()
-            if run.task.name == extended.task.name
+            for run in testbed.runs(extended.task)
         ]
         names |= dict.fromkeys(testbed.optimizers)
-        draw_curves(axes, runs, BEST if BEST in testbed.compared else "loss", cost=True)
+        draw_curves(axes, labels, runs, BEST if BEST in testbed.compared else "loss", cost=True)
         low, high = axes.dataLim.intervaly
         if high > 30 * low >= 0:
             axes.set_yscale("symlog", linthresh=max(low, 1e-2 * min(high, 1)), linscale=0.7)
@@ -35,7 +35,7 @@ def costs(study: Study, metrics: Metrics) -> Figure | None:
         axes.locator_params(axis="x", nbins=3)
     figure.supxlabel("Evaluations", fontsize=8)
     figure.supylabel("Training loss", fontsize=8)
-    add_curve_legend(figure, list(names))
+    add_curve_legend(figure, labels, list(names))
     return figure
 
 
@@ -43,12 +43,13 @@ def sensitivity(study: Study, metrics: Metrics) -> Figure | None:
     if metrics.trials.empty:
         return None
     by_task = metrics.trials.groupby(["testbed", "task"], sort=False)
+    labels = Labels.of(study)
     figure, all_axes = task_panels(len(by_task), 3, 1.9)
     for ((_, task), trials), axes in zip(by_task, all_axes, strict=True):
         axes.set_title(task, parse_math=False)
-        metric = labels.metric(trials["metric"].iloc[0])
+        metric = metric_of(trials["metric"].iloc[0])
         for optimizer, own in trials.groupby("optimizer", sort=False):
-            style, values = line_style(optimizer), metric.scale * own["mean"]
+            style, values = line_style(labels, optimizer), metric.scale * own["mean"]
             sweep = own[own["round"] == 1].sort_values("lr").index
             axes.plot(own["lr"][sweep], values[sweep], marker=".", ms=3, **style)
             for rows, symbol, size in ((own["trial"] == 0, "o", 5), (own["chosen"] == 1, "*", 8)):
@@ -64,5 +65,5 @@ def sensitivity(study: Study, metrics: Metrics) -> Figure | None:
         if 0 < 30 * trials["mean"].min() < trials["mean"].max():
             axes.set_yscale("log")
     marks = [marker("o", "configured", fillstyle="none", ms=5), marker("*", "chosen", ms=8)]
-    add_legend(figure, metrics.trials["optimizer"].unique(), marks)
+    add_legend(figure, [*legend_lines(labels, metrics.trials["optimizer"].unique()), *marks])
     return figure

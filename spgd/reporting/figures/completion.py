@@ -9,14 +9,14 @@ from spgd.reporting.figures.style import panels
 
 
 def errors(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     figure, ((train, test),) = panels(1, 2, 2.1)
-    draw_curves(train, testbed.runs(), "data_loss")
-    draw_curves(test, testbed.runs(), "test_rmse")
+    draw_curves(train, labels, testbed.runs(), "data_loss")
+    draw_curves(test, labels, testbed.runs(), "test_rmse")
     train.set_ylabel("Training MSE")
     for axes in (train, test):
         axes.set_title(testbed.tasks[0].name, parse_math=False)
-    add_curve_legend(figure, testbed.optimizers)
+    add_curve_legend(figure, labels, testbed.optimizers)
     return figure
 
 

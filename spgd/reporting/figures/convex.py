@@ -8,11 +8,11 @@ from spgd.reporting.figures.style import panels
 
 
 def curves(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     figure, ((losses, distances),) = panels(1, 2, 2.0)
-    draw_curves(losses, testbed.runs(), "loss")
-    draw_curves(distances, testbed.runs(), "distance", log=True)
-    add_curve_legend(figure, testbed.optimizers)
+    draw_curves(losses, labels, testbed.runs(), "loss")
+    draw_curves(distances, labels, testbed.runs(), "distance", log=True)
+    add_curve_legend(figure, labels, testbed.optimizers)
     return figure
 
 

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from spgd.analysis.metrics import Metrics
-from spgd.analysis.study import Study
 from spgd.analysis.views import CONFIGURED, EQUAL_COMPUTE, TUNED
 from spgd.reporting.figures.style import NOISE, add_legend, marker, name_of, panels
+from spgd.reporting.labels import Labels
+from spgd.study.plan import Study
 
 COLOURS = {"better": "#0072B2", "worse": "#D55E00", "equivalent": "#009E73", "undecided": "#666666"}
 MARGIN = "#DDF0E8"
@@ -24,7 +25,7 @@ EDGE = 170
 
 
 def forest(study: Study, metrics: Metrics) -> Figure | None:
-    verdicts = metrics.verdicts
+    verdicts, labels = metrics.verdicts, Labels.of(study)
     if verdicts.empty:
         return None
     testbeds, by_baseline = (
@@ -40,15 +41,15 @@ def forest(study: Study, metrics: Metrics) -> Figure | None:
             for place, view in enumerate(views.itertuples()):
                 _entry(axes, testbeds.index(testbed) - 0.4 + (place + 0.5) * height, height, view)
         _frame(axes, testbeds)
-        axes.set_title(f"Against {name_of(baseline)}")
+        axes.set_title(f"Against {name_of(labels, baseline)}")
     figure.supxlabel(
-        f"{name_of(study.candidate)}'s gain: points of accuracy, or % of any other metric",
+        f"{name_of(labels, study.candidate)}'s gain: points of accuracy, or % of any other metric",
         fontsize=8,
     )
     shown = [marker(*VIEWS[view], ms=4, fillstyle="none") for view in verdicts["view"].unique()]
     bands = [Patch(color=MARGIN, label="margin"), Patch(color=NOISE, label="noise floor")]
     tasks = [marker("|", "one task", ms=4)] if (verdicts["over"] == "tasks").any() else []
-    add_legend(figure, [], [*shown, *tasks, *bands])
+    add_legend(figure, [*shown, *tasks, *bands])
     dots = [marker("o", verdict, colour, ms=4) for verdict, colour in COLOURS.items()]
     figure.legend(handles=dots, loc="outside right center", handletextpad=0, borderaxespad=0)
     return figure

@@ -7,19 +7,19 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from spgd.analysis.curves import BEST
-from spgd.reporting import labels
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import PALE, add_legend, marker, name_of, panels, task_panels
-from spgd.reporting.labels import COLOURS
+from spgd.reporting.labels import function_label
 from spgd.store.arrays import Arrays
+from spgd.study.metric import metric_of
 
 OPTIMA = {"rosenbrock": (1, 1), "peaks": (0.228, -1.626), "easom": (np.pi, np.pi), "levi13": (1, 1)}
 STAR = {"color": "#F0E442", "mec": "black", "mew": 0.5, "ms": 9}
 
 
 def trajectories(inputs: Inputs) -> Figure | None:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     tasks = [task for task in testbed.tasks if task.setup["dimension"] == 2]
     if not tasks:
         return None
@@ -29,16 +29,16 @@ def trajectories(inputs: Inputs) -> Figure | None:
     for task, row in zip(tasks, grid, strict=True):
         function = task.setup["function"]
         for optimizer, axes in zip(testbed.optimizers, row, strict=True):
-            _trajectory(axes, inputs.landscape(task, optimizer), COLOURS[optimizer])
+            _trajectory(axes, inputs.landscape(task, optimizer), labels.colour(optimizer))
             axes.plot(*OPTIMA.get(function, (0, 0)), "*", zorder=2.5, **STAR)
-        row[0].set_ylabel(f"{labels.function(function)}\n$x_2$")
+        row[0].set_ylabel(f"{function_label(function)}\n$x_2$")
     for optimizer, top, bottom in zip(testbed.optimizers, grid[0], grid[-1], strict=True):
-        top.set_title(name_of(optimizer))
+        top.set_title(name_of(labels, optimizer))
         bottom.set_xlabel("$x_1$")
     star = marker("*", "optimum")
     star.set(**STAR)
     ends = [marker("s", "end", ms=4), marker("X", "diverged from here")]
-    add_legend(figure, [], [marker("o", "start", fillstyle="none", ms=5), *ends, star])
+    add_legend(figure, [marker("o", "start", fillstyle="none", ms=5), *ends, star])
     return figure
 
 
@@ -59,19 +59,19 @@ def _trajectory(axes: Axes, view: Arrays, colour: str) -> None:
 
 
 def running_minimum(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     tasks = sorted(testbed.tasks, key=lambda task: task.setup["dimension"])
     figure, used = task_panels(len(tasks), min(len(testbed.settings["names"]), 3), 1.4)
     for task, axes in zip(tasks, used, strict=True):
         function, dimension = task.setup["function"], task.setup["dimension"]
-        draw_curves(axes, testbed.runs(task), BEST)
+        draw_curves(axes, labels, testbed.runs(task), BEST)
         axes.set_yscale("symlog", linthresh=testbed.settings["success_below"], linscale=0.5)
         _label_symlog(axes)
-        axes.set_title(f"{labels.function(function)}, $d$ = {dimension}")
+        axes.set_title(f"{function_label(function)}, $d$ = {dimension}")
         axes.set(xlabel="", ylabel="")
     figure.supxlabel("Step", fontsize=8)
-    figure.supylabel(labels.metric(BEST).heading(), fontsize=8)
-    add_curve_legend(figure, testbed.optimizers)
+    figure.supylabel(metric_of(BEST).heading(), fontsize=8)
+    add_curve_legend(figure, labels, testbed.optimizers)
     return figure
 
 
@@ -87,25 +87,25 @@ def _label_symlog(axes: Axes) -> None:
 
 
 def success_rates(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     rates = 100 * inputs.cells.pivot_table("success", "task", "optimizer", sort=False)
     figure, ((axes,),) = panels(1, 1, 1.9)
     width = 0.86 / len(testbed.optimizers)
     for place, optimizer in enumerate(testbed.optimizers):
         centres = np.arange(len(rates)) - 0.43 + width * (place + 0.5)
-        bars = axes.bar(centres, rates[optimizer], width, color=COLOURS[optimizer])
+        bars = axes.bar(centres, rates[optimizer], width, color=labels.colour(optimizer))
         axes.bar_label(bars, fmt="%.0f", fontsize=min(4.8, 45 / len(rates)), padding=1)
     names = [
-        f"{labels.function(task.setup['function'])}\n$d$ = {task.setup['dimension']}"
+        f"{function_label(task.setup['function'])}\n$d$ = {task.setup['dimension']}"
         for task in testbed.tasks
     ]
     axes.set_xticks(range(len(rates)), names, fontsize=min(7, 63 / len(rates)))
-    axes.set(
-        ylabel=labels.metric("success").heading(), ylim=(0, 108), xlim=(-0.55, len(rates) - 0.45)
-    )
+    axes.set(ylabel=metric_of("success").heading(), ylim=(0, 108), xlim=(-0.55, len(rates) - 0.45))
     axes.grid(visible=False, axis="x")
-    patches = [Patch(color=COLOURS[name], label=name_of(name)) for name in testbed.optimizers]
-    add_legend(figure, [], patches)
+    patches = [
+        Patch(color=labels.colour(name), label=name_of(labels, name)) for name in testbed.optimizers
+    ]
+    add_legend(figure, patches)
     return figure
 
 

@@ -10,12 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from spgd.analysis.curves import curve
 from spgd.reporting.figures.curves import POINTS, add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
-from spgd.reporting.figures.style import PALE, add_legend, line_style, marker, panels
-from spgd.reporting.labels import COLOURS
+from spgd.reporting.figures.style import PALE, add_legend, legend_lines, line_style, marker, panels
 
 
 def surface(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     (task,) = testbed.tasks
     views = {name: inputs.landscape(task, name) for name in testbed.optimizers}
     plane = views[testbed.optimizers[0]]
@@ -35,10 +34,12 @@ def surface(inputs: Inputs) -> Figure:
     outline = [withStroke(linewidth=2.4, foreground="white")]
     for name, view in views.items():
         effects = [] if name == "sgd" else outline
-        axes.plot(*view["path"].T, path_effects=effects, **line_style(name))
+        axes.plot(*view["path"].T, path_effects=effects, **line_style(labels, name))
         end = "X" if view["diverged"] else "s"
         size, layer = (4, 5) if name == "sgd" else (7, 4)
-        axes.plot(*view["path"][-1], end, c=COLOURS[name], mec="w", mew=0.5, ms=size, zorder=layer)
+        axes.plot(
+            *view["path"][-1], end, c=labels.colour(name), mec="w", mew=0.5, ms=size, zorder=layer
+        )
     axes.plot(0, 0, "o", color="white", mec="black", ms=6, zorder=3.5)
     first, second = (f"{share:.0%} of the displacement" for share in plane["share"])
     axes.set(xlabel=f"First direction ({first})", ylabel=f"Second direction ({second})")
@@ -47,18 +48,18 @@ def surface(inputs: Inputs) -> Figure:
     extra = [marker("o", "start", fillstyle="none"), marker("s", "end")]
     if any(view["diverged"] for view in views.values()):
         extra.append(marker("X", "diverged"))
-    add_legend(figure, testbed.optimizers, extra)
+    add_legend(figure, [*legend_lines(labels, testbed.optimizers), *extra])
     return figure
 
 
 def curves(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     figure, ((losses, norms),) = panels(1, 2, 2.1)
-    draw_curves(losses, testbed.runs(), "loss", log=True)
+    draw_curves(losses, labels, testbed.runs(), "loss", log=True)
     threshold = {"color": "grey", "linestyle": ":"}
     norms.axhline(testbed.settings["eps"], **threshold)
-    draw_curves(norms, testbed.runs(), "grad_norm", log=True)
-    add_curve_legend(figure, testbed.optimizers, [Line2D([], [], label="ε", **threshold)])  # type: ignore[arg-type]
+    draw_curves(norms, labels, testbed.runs(), "grad_norm", log=True)
+    add_curve_legend(figure, labels, testbed.optimizers, [Line2D([], [], label="ε", **threshold)])  # type: ignore[arg-type]
     return figure
 
 

@@ -10,11 +10,11 @@ from spgd.reporting.figures.style import panels
 
 
 def escape(inputs: Inputs) -> Figure:
-    testbed = inputs.testbed
+    testbed, labels = inputs.testbed, inputs.labels
     times = closed_form_table(testbed, inputs.cells)
     figure, (row,) = panels(1, len(testbed.tasks) + (not times.empty), 1.7)
     for task, axes in zip(testbed.tasks, row, strict=False):
-        draw_curves(axes, testbed.runs(task), "loss")
+        draw_curves(axes, labels, testbed.runs(task), "loss")
         axes.set(
             title=f"$d$ = {task.setup['dimension']}", ylabel="" if axes is not row[0] else "Value"
         )
@@ -24,7 +24,7 @@ def escape(inputs: Inputs) -> Figure:
             (times["predicted"].fillna(0).max(),) * 2, slope=1, color="grey", linewidth=0.5
         )
         row[-1].set(title="SGD's escape step", xlabel="Closed form", ylabel="Measured")
-    add_curve_legend(figure, testbed.optimizers)
+    add_curve_legend(figure, labels, testbed.optimizers)
     return figure
 
 

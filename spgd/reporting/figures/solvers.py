@@ -7,18 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from spgd.analysis.study import Run
-from spgd.reporting import labels
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import add_legend, panels
-from spgd.reporting.labels import COLOURS
+from spgd.reporting.labels import BLUE, VERMILION
+from spgd.store.results import Run
+from spgd.study.metric import metric_of
 
 LINES: dict[str, dict[str, Any]] = {
     "before": {"color": "grey", "linestyle": "--"},
     "after": {"color": "black"},
 }
-CLASSES = {1: ("^", COLOURS["spgd"]), -1: ("o", COLOURS["adam"])}
+CLASSES = {1: ("^", VERMILION), -1: ("o", BLUE)}
 MAX_POINTS = 1_000
 
 
@@ -34,7 +34,7 @@ def decision_lines(inputs: Inputs) -> Figure:
         _points_and_lines(axes, runs[method])
         axes.set(title=title, xlabel="$x_1$", aspect="equal")
     row[0].set_ylabel("$x_2$")
-    add_legend(figure, [], row[0].get_legend_handles_labels()[0])
+    add_legend(figure, row[0].get_legend_handles_labels()[0])
     return figure
 
 
@@ -53,29 +53,29 @@ def _points_and_lines(axes: Axes, run: Run) -> None:
 def logistic(inputs: Inputs) -> Figure:
     runs = inputs.testbed.runs(inputs.testbed.tasks[0])
     figure, ((losses, distances),) = panels(1, 2, 2.0)
-    draw_curves(losses, runs, "loss")
-    draw_curves(distances, runs, "distance", log=True)
+    draw_curves(losses, inputs.labels, runs, "loss")
+    draw_curves(distances, inputs.labels, runs, "distance", log=True)
     for axes in (losses, distances):
         _label_steps(axes, "Epoch")
-    add_curve_legend(figure, [run.optimizer for run in runs])
+    add_curve_legend(figure, inputs.labels, [run.optimizer for run in runs])
     return figure
 
 
 def svm(inputs: Inputs) -> Figure:
     runs = inputs.testbed.runs(inputs.testbed.tasks[1])
     figure, ((objectives, gaps),) = panels(1, 2, 2.0)
-    colours = {"loss": COLOURS["spgd"], "dual_objective": COLOURS["adam"]}
+    colours = {"loss": VERMILION, "dual_objective": BLUE}
     for name, colour in colours.items():
-        draw_curves(objectives, runs, name, color=colour)
+        draw_curves(objectives, inputs.labels, runs, name, color=colour)
     objectives.set_yscale("symlog", linthresh=100)
     objectives.set_ylabel("Objective")
-    draw_curves(gaps, runs, "duality_gap", log=True)
-    gaps.set_ylabel(labels.metric("duality_gap").name.capitalize() + " / primal")
+    draw_curves(gaps, inputs.labels, runs, "duality_gap", log=True)
+    gaps.set_ylabel(metric_of("duality_gap").label.capitalize() + " / primal")
     for axes in (objectives, gaps):
         axes.set_xlabel("Iteration")
     names = ("primal", "dual")
     lines = [Line2D([], [], color=c, label=n) for n, c in zip(names, colours.values(), strict=True)]
-    add_legend(figure, [], lines)
+    add_legend(figure, lines)
     return figure
 
 

@@ -11,8 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from spgd.reporting import labels
-from spgd.reporting.labels import COLOURS
+from spgd.reporting.labels import Labels
 from spgd.store.files import atomic_write
 
 TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
@@ -51,12 +50,12 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def name_of(optimizer: str) -> str:
+def name_of(labels: Labels, optimizer: str) -> str:
     return plain(labels.optimizer(optimizer))
 
 
-def line_style(optimizer: str) -> dict[str, Any]:
-    return {"color": COLOURS[optimizer]} | _LINES.get(optimizer, {})
+def line_style(labels: Labels, optimizer: str) -> dict[str, Any]:
+    return {"color": labels.colour(optimizer)} | _LINES.get(optimizer, {})
 
 
 def panels(rows: int, columns: int, row_height: float, **shared: Any) -> tuple[Figure, np.ndarray]:
@@ -78,10 +77,16 @@ def marker(symbol: str, label: str, colour: str = "black", **style: Any) -> Line
     return Line2D([], [], marker=symbol, linestyle="", color=colour, label=label, **style)
 
 
-def add_legend(figure: Figure, optimizers: Iterable[str], extra: Sequence[Artist] = ()) -> None:
+def legend_lines(labels: Labels, optimizers: Iterable[str]) -> list[Line2D]:
+    """A legend entry for each optimizer."""
+    return [
+        Line2D([], [], label=name_of(labels, name), **line_style(labels, name))
+        for name in optimizers
+    ]
+
+
+def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
     """One legend above the panels, where it can cover no data."""
-    lines = [Line2D([], [], label=name_of(name), **line_style(name)) for name in optimizers]
-    handles = [*lines, *extra]
     figure.legend(
         handles=handles, loc="outside upper center", ncols=len(handles), columnspacing=1.3
     )

@@ -43,7 +43,6 @@ class Classifier(Problem):
         self.test_x = stack(data, "test_x", device).mT.contiguous()
         self.test_y = stack(data, "test_y", device)
         widths = [features, *hidden, 1 if binary else int(data[0]["classes"])]
-        self.activations = self.rows * sum(widths)
         self.weights = stack_weights((_initial_weights(widths, seed) for seed in seeds), device)
         self.layers = list(zip(self.weights[::2], self.weights[1::2], strict=True))
 

@@ -34,7 +34,7 @@ class Problem(ABC):
     seeded_split: ClassVar[bool] = True
     """Whether each seed has prepared data of its own."""
     large: ClassVar[bool] = False
-    """Whether a cell needs all cores, and a stage to itself."""
+    """Whether a cell needs a GPU or all cores to itself."""
     pure: ClassVar[bool] = False
     """Whether the loss changes no state and draws nothing, so that scoring need not undo either."""
     resumable: ClassVar[bool] = False
@@ -47,8 +47,6 @@ class Problem(ABC):
     steps_per_epoch: int = 1
     precision: str = "float32"
     """That of the gradient."""
-    activations: int = 0
-    """How many numbers a cell's forward pass produces. It decides how many cells to stack."""
 
     def batches(self) -> Iterable[Any]:
         """Yield what `loss` needs at each step. On the full batch, that is nothing."""

@@ -51,6 +51,8 @@ class Testbed(ABC):
     """For each compared score of the testbed's own, whether "higher" or "lower" is better."""
     starts_on_plateau: ClassVar[bool] = False
     """Whether escape time means anything here."""
+    listed: ClassVar[bool] = True
+    """Whether the key `testbeds` turns it on. If not, it runs whenever it has seeds."""
     tunable: ClassVar[bool] = True
     only_optimizer: ClassVar[str | None] = None
     grid: ClassVar[tuple[str, ...]] = ()

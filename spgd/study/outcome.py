@@ -1,0 +1,51 @@
+"""How a cell ended, from its traces. Tuning and the analysis judge by the same rules."""
+
+import numpy as np
+
+from spgd.store.arrays import Arrays
+from spgd.store.results import SCORE
+
+BLOW_UP = 1e4
+
+
+def outcome(cell: Arrays) -> dict[str, float]:
+    """The final loss and scores, which are NaN if the cell diverged, and the best loss."""
+    with np.errstate(invalid="ignore"):
+        epochs = epoch_means(cell["loss"], int(cell["steps_per_epoch"]))
+    final = {"final_loss": epochs[-1]} | {
+        name.removeprefix(SCORE): float(trace[-1])
+        for name, trace in cell.items()
+        if name.startswith(SCORE)
+    }
+    best = {"best_loss": running_minimum(epochs)[-1]}
+    return (dict.fromkeys(final, np.nan) if has_diverged(cell) else final) | best
+
+
+def first_step(condition: np.ndarray) -> int | None:
+    """The first step at which `condition` holds. None means censored: it never did."""
+    return int(condition.argmax()) if condition.any() else None
+
+
+def divergence_step(losses: np.ndarray) -> int | None:
+    """If the loss overflowed or ended on its way there, the step at which it first blew up."""
+    finite = np.isfinite(losses)
+    wild = ~finite | (losses > np.float64(BLOW_UP) * max(losses[0], 1))
+    return first_step(wild) if wild[-1] or not finite.all() else None
+
+
+def has_diverged(cell: Arrays) -> bool:
+    """Whether a cell's loss blew up, or its final weights or scores overflowed."""
+    scores = [trace[-1] for name, trace in cell.items() if name.startswith(SCORE)]
+    finite = cell["finite"] and np.isfinite(scores).all()
+    return not finite or divergence_step(cell["loss"]) is not None
+
+
+def epoch_means(losses: np.ndarray, steps_per_epoch: int) -> np.ndarray:
+    """The mean loss of each epoch, counted back from the end. On the full batch, one is a step."""
+    complete = losses[len(losses) % steps_per_epoch :]
+    return complete.reshape(-1, steps_per_epoch).mean(axis=1, dtype=np.float64)
+
+
+def running_minimum(losses: np.ndarray) -> np.ndarray:
+    """The lowest finite loss so far, along the last axis."""
+    return np.fmin.accumulate(np.where(np.isfinite(losses), losses, np.nan), axis=-1)

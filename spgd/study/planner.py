@@ -1,0 +1,154 @@
+"""From validated settings to the study: its tasks, each optimizer's arguments, and the checks."""
+
+from dataclasses import asdict, fields, replace
+from itertools import count, islice
+from typing import Any
+
+import torch
+
+from spgd.errors import UserError
+from spgd.store.sources import release
+from spgd.study.cell import LONGER, NUDGED, TUNED, TUNED_NUDGED, Arguments, PlannedTask, Prepared
+from spgd.study.checks import selected
+from spgd.study.costs import evaluations
+from spgd.study.custom import settings_path
+from spgd.study.metric import METRICS, metric_of
+from spgd.study.optimizers import REFERENCE
+from spgd.study.params import TESTBEDS, Params
+from spgd.study.plan import PlannedTestbed, Study
+from spgd.study.solvers import plan_solvers
+from spgd.study.tuning import search_rounds
+from spgd.testbeds import convex
+from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+
+FIRST_TRIAL_SEED = 1_000_000
+# Every step of every cell is recorded, and the analysis holds the records in memory.
+MAX_RECORDED_STEPS = 200_000_000
+
+
+def plan_study(params: Params) -> Study:
+    planned = (_plan_testbed(params, name, block) for name, block in params.blocks.items())
+    testbeds = {testbed.name: testbed for testbed in planned if testbed.methods}
+    if not testbeds:
+        raise UserError(
+            "testbeds: nothing would be trained; allowed: at least one testbed that runs one of "
+            "the optimizers, or a seed in images.seeds"
+        )
+    for testbed in testbeds.values():
+        _check_size(params, testbed)
+    if isinstance(logistic := params.blocks.get("convex"), convex.Settings):
+        testbeds["solvers"] = plan_solvers(logistic)
+    return Study(
+        profile=params.profile,
+        testbeds=testbeds,
+        candidate=params.candidate,
+        custom={name: each for name, each in params.methods.items() if each.traits},
+        margins=asdict(params.margins),
+        tuning=asdict(params.tuning),
+        curvature_seeds=params.curvature.seeds,
+        torch=release(torch.__version__),
+    )
+
+
+def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed:
+    optimizers = [each for each in params.optimizers if testbed.only_optimizer in (None, each)]
+    tasks = [_plan_task(params, name, testbed, task, optimizers) for task in testbed.tasks()]
+    methods, trial_seeds = {each: params.methods[each] for each in optimizers}, []
+    if any(TUNED in task.variants for task in tasks):
+        unused = (seed for seed in count(FIRST_TRIAL_SEED) if seed not in testbed.seeds)
+        trial_seeds = list(islice(unused, params.tuning.seeds))
+        for each, method in methods.items():
+            if not isinstance(tasks[0].arguments[each].get("lr"), float):
+                raise UserError(
+                    f"own_optimizers.{each}.arguments.lr: tuning needs a number to start from; "
+                    "give one, or set tuning.tasks to none"
+                )
+            methods[each] = replace(
+                method, search=search_rounds(params.tuning.trials, method.spans)
+            )
+    better = {metric: each.better for metric, each in METRICS.items()} | testbed.better
+    return PlannedTestbed(
+        name=name,
+        tasks=tasks,
+        methods=methods,
+        compared=list(testbed.compared),
+        higher_is_better=sorted(metric for metric in better if better[metric] == "higher"),
+        settings=asdict(testbed),
+        descriptions={each.name: each.description for each in testbed.sources()},
+        starts_on_plateau=testbed.starts_on_plateau,
+        trial_seeds=trial_seeds,
+    )
+
+
+def _plan_task(
+    params: Params, name: str, testbed: Testbed, task: Task, optimizers: list[str]
+) -> PlannedTask:
+    def chosen_by(selection: Any) -> bool:
+        return selected(selection, name, task.name, testbed.problem.large)
+
+    compared = {params.candidate, REFERENCE} <= {*optimizers}
+    nudged = REFERENCE in optimizers and chosen_by(params.controls.noise_floor)
+    costly = compared and params.methods[params.candidate].costly
+    tuned = testbed.tunable and chosen_by(params.tuning.tasks)
+    variants = {
+        NUDGED: nudged,
+        LONGER: costly and chosen_by(params.controls.equal_compute),
+        TUNED: tuned,
+        TUNED_NUDGED: tuned and nudged,
+    }
+    needs_gpu = (params.profile, params.device) == ("paper", "auto") and testbed.problem.large
+    return PlannedTask(
+        testbed=name,
+        name=task.name,
+        data=task.data,
+        prepared=Prepared(name, task.data, testbed.problem.seeded_split),
+        problem=_problem_path(name, testbed),
+        setup=task.setup,
+        arguments={each: _arguments(params, testbed, task, each) for each in optimizers},
+        scores=[metric for metric in testbed.compared if not metric_of(metric).from_loss],
+        device="cuda" if needs_gpu else params.device,
+        large=testbed.problem.large,
+        variants=[variant for variant, applies in variants.items() if applies],
+        curvature=chosen_by(params.curvature.tasks),
+        path_every=task.path_every,
+    )
+
+
+def _problem_path(name: str, testbed: Testbed) -> str:
+    if name in TESTBEDS:
+        return f"{testbed.problem.__module__}:{testbed.problem.__name__}"
+    return f"{settings_path(name)}.problem"  # The class itself may have no importable name.
+
+
+def _arguments(params: Params, testbed: Testbed, task: Task, optimizer: str) -> Arguments:
+    settings = {each.name: getattr(task.hyper, each.name) for each in fields(Hyperparameters)}
+    settings |= {
+        name: value
+        for name, value in asdict(params.optimizer).items()
+        if value is not None and name not in testbed.grid
+    }
+    method = params.methods[optimizer]
+    return {argument: settings[name] for argument, name in method.takes.items()} | method.arguments
+
+
+def _check_size(params: Params, testbed: PlannedTestbed) -> None:
+    def steps(variant: str = "", cost_of: str = "") -> int:
+        return sum(
+            evaluations(task.setup.get("steps", 0), task.arguments.get(cost_of, {}))
+            for task in testbed.tasks
+            if variant in ("", *task.variants)
+        )
+
+    name, seeds = testbed.name, len(testbed.settings["seeds"])
+    cells, trials = seeds * len(testbed.methods), params.tuning.trials * params.tuning.seeds
+    totals = {
+        f"{name}.steps": cells * steps(),
+        "controls": seeds * (steps(NUDGED) + steps(LONGER, params.candidate)),
+        "tuning.tasks": (cells + trials) * steps(TUNED),
+    }
+    for key, total in totals.items():
+        if total > MAX_RECORDED_STEPS:
+            raise UserError(
+                f"{key}: with {name}.seeds, that makes {total:,} steps over all cells; "
+                f"allowed: at most {MAX_RECORDED_STEPS:,}"
+            )

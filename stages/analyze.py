@@ -1,0 +1,43 @@
+"""Derive the metrics, and the data for `dvc plots`, from the result files.
+
+Given a folder, such as one in data/archive, it reads and writes there instead.
+"""
+
+import os
+import sys
+
+from spgd import paths
+from spgd.analysis.cells import cells_table, extra_cells_table, read_table, write_table
+from spgd.analysis.plot_data import curve_table, delta_table
+from spgd.analysis.summary import summarise
+from spgd.analysis.trials import trials_table
+from spgd.analysis.views import CONFIGURED, compare_views, stack_views
+from spgd.project.stage import run_stage
+from spgd.store.files import write_json
+from spgd.study.plan import read_study
+
+
+def main() -> None:
+    os.chdir(sys.argv[1] if sys.argv[1:] else ".")
+    study = read_study()
+    write_table(paths.CELLS, cells_table(study))
+    write_table(paths.EXTRA_CELLS, extra_cells_table(study))
+    write_table(paths.TRIALS, trials_table(study), digits=6)
+
+    # Read back, so that every other number can be recomputed from the files that users see.
+    cells = read_table(paths.CELLS)
+    views, verdicts = compare_views(study, cells, read_table(paths.EXTRA_CELLS))
+    paired = views.pop(CONFIGURED)
+    write_table(paths.PAIRED, paired)
+    write_table(paths.EXTRA_PAIRED, stack_views(views))
+    write_table(paths.VERDICTS, verdicts, digits=6)
+    write_json(paths.SUMMARY, summarise(study, cells, paired, verdicts))
+
+    write_table(paths.DELTA_PLOT, delta_table(study, paired), digits=4)
+    for name, testbed in study.testbeds.items():
+        if testbed.tasks[0].problem:
+            write_table(paths.CURVE_PLOTS / f"{name}.csv", curve_table(testbed), digits=4)
+
+
+if __name__ == "__main__":
+    run_stage(main)
