@@ -25,7 +25,11 @@ def one_line(error: BaseException) -> str | None:
 
 def explain(error: BaseException) -> str:
     """Any error in one line, with the place in the user's own code if it came from there."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not any(x in f.filename for x in ("/lib/", "/spgd/", "<frozen"))]
+    own = own_frames(error)
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}{place}"
+
+
+def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [f for f in frames if not any(x in f.filename for x in ("/lib/", "/spgd/", "<frozen"))]

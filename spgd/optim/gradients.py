@@ -70,10 +70,11 @@ def _watch(grad: Tensor) -> WasModified:
     return was_modified
 
 
-def gradient_norm(params: Sequence[Tensor]) -> float:
-    grads = [param.grad for param in params if param.grad is not None]
-    dense = [grad.coalesce().values() if grad.is_sparse else grad for grad in grads]
-    return torch.nn.utils.get_total_norm(dense).item()
+def total_norm(grads: Sequence[Tensor | None]) -> Tensor:
+    """The 2-norm of all gradients together, of which some may be absent or sparse."""
+    present = (grad for grad in grads if grad is not None)
+    dense = [grad.coalesce().values() if grad.is_sparse else grad for grad in present]
+    return torch.nn.utils.get_total_norm(dense)
 
 
 @torch.no_grad()

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from spgd.optim.candidates import NOISES, Candidates, RedrawnCandidates, StackedCandidates
-from spgd.optim.gradients import descend, differentiate, gradient_norm
+from spgd.optim.gradients import descend, differentiate, total_norm
 from spgd.optim.models import Replicas, find_owners
 from spgd.optim.scoring import Closure, PointScore, Score, without_side_effects
+from spgd.optim.stepping import take_step
 
 Decision = tuple[list[int], list[bool]]
 """For each cell, the candidate that is chosen and whether it is kept."""
@@ -44,7 +45,7 @@ class PerturbedDescent(Optimizer):
         seed: Seeds the optimizer's own random streams; by default `torch.initial_seed()`.
             A sequence declares that axis 0 of every weight, and of the loss, runs over that
             many independent models (cells). Each then draws and decides for itself.
-        base: Takes the gradient steps in place of plain descent. Called as `base(groups, lr=lr)`.
+        base: Takes the gradient steps in place of plain descent. Called as `base(params, lr=lr)`.
         relative: Multiply `amp` by the root mean square of each tensor.
         trigger: Hold a phase that is due until the last gradient's norm is at most this.
     """
@@ -73,24 +74,31 @@ class PerturbedDescent(Optimizer):
         seed = torch.initial_seed() if seed is None else seed
         seed = [int(each) for each in seed] if isinstance(seed, Sequence) else int(seed)
         settings = (int(iter_p), int(n_p), noise, seed, relative, trigger)
-        self._has_base = base is not None
         shared = zip(_SHARED_BY_GROUPS, settings, strict=True)
-        super().__init__(params, {"lr": lr, "amp": amp, **dict(shared)})
-
+        if isinstance(base, Optimizer):
+            raise TypeError(
+                "base must be a class or function that makes an optimizer, not one made"
+            )
+        # The base is built as it would be alone, and its groups and state then serve both.
+        self.base = base and base(list(params), lr=lr)
+        super().__init__(
+            self.base.param_groups if self.base else params, {"lr": lr, "amp": amp, **dict(shared)}
+        )
+        if self.base:
+            self.defaults = self.defaults | self.base.defaults
+            self.param_groups, self.state = self.base.param_groups, self.base.state
         self._run.update(phases=0, forward_evals=0, accepted=[0] * len(self._seeds))
         self._run.update(since_phase=0, triggered=True, forward_only=False, unused=[])
-        self._base = base and base(self.param_groups, lr=lr)
-        if self._base:
-            self.defaults = self._base.defaults | self.defaults
-        self._check_groups(self.param_groups)
         self._owners: WeakSet[nn.Module] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {
-            "_base": self._base,
-            "_has_base": self._has_base,
-            "_owners": None,
-        }
+        return super().__getstate__() | {"base": self.base, "_owners": None}
+
+    def __getattr__(self, name: str) -> Any:
+        """`train` and `eval` exist if the base has them, as a schedule-free one does."""
+        if name in ("train", "eval") and self.base:
+            return getattr(self.base, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self.defaults | param_group
@@ -101,14 +109,27 @@ class PerturbedDescent(Optimizer):
             if group[name] != self.defaults[name]:
                 raise ValueError(f"{name} holds for the whole optimizer; a group cannot set it")
         self._check_groups([group])
-        super().add_param_group(param_group)
+        if self.base and self.param_groups is self.base.param_groups:
+            self.base.add_param_group(param_group)
+            self.param_groups[-1].update(self.defaults | self.param_groups[-1])
+        else:
+            super().add_param_group(param_group)
         self._owners = None
 
+    def state_dict(self) -> dict[str, Any]:
+        """With a base it is the base's, whose groups hold our settings and counters too."""
+        return self.base.state_dict() if self.base else super().state_dict()
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if "phases" not in state_dict["param_groups"][0]:
-            raise ValueError("this checkpoint is not from SPGD, RPGD or PGD")
-        self._check_groups(state_dict["param_groups"])
-        super().load_state_dict(state_dict)
+        if groups := state_dict.get("param_groups"):
+            if "phases" not in groups[0]:
+                raise ValueError("this checkpoint is not from SPGD, RPGD or PGD")
+            self._check_groups(groups)
+        if self.base:
+            self.base.load_state_dict(state_dict)
+            self.param_groups, self.state = self.base.param_groups, self.base.state
+        else:
+            super().load_state_dict(state_dict)
 
     def _check_groups(self, groups: Sequence[dict[str, Any]]) -> None:
         """Reject settings that would otherwise be silently ignored."""
@@ -117,7 +138,7 @@ class PerturbedDescent(Optimizer):
                 raise ValueError(
                     "maximize cannot be used, because phases minimise: negate the loss"
                 )
-            if not self._has_base:
+            if not self.base:
                 raise ValueError(f"{name} needs an optimizer that applies it: pass one as `base`")
 
     @property
@@ -145,15 +166,19 @@ class PerturbedDescent(Optimizer):
             closure: Returns the loss on this step's batch. It may clear the gradients and call
                 `backward`, as is usual in PyTorch, or leave both to the optimizer.
             score: Returns the same loss and does nothing more. It spares a closure of the usual
-                kind the backward passes on the candidates.
+                kind the backward passes on the candidates. To get it past a wrapper that hands on
+                only the closure, set it as the closure's attribute `score`.
         """
+        if closure is None and not any(group["lr"] for group in self.param_groups):
+            # This is how torch.distributed.checkpoint has an optimizer set up its state.
+            return self.base.step() if self.base else None  # type: ignore[return-value]
         if closure is None:
             raise TypeError(
                 f"{type(self).__name__}.step needs a closure that returns the loss, because a "
                 "phase moves the weights before the gradient is taken. GradScaler passes none: "
                 "use bfloat16 autocast, which needs no scaler"
             )
-        run, params = self._run, self._params()
+        run, params, score = self._run, self._params(), score or getattr(closure, "score", None)
         first = run["phases"] == run["since_phase"] == 0
         if run["forward_only"]:
             self.zero_grad()
@@ -163,11 +188,9 @@ class PerturbedDescent(Optimizer):
         run["unused"] = [index for index, param in enumerate(params) if param.grad is None]
         run["since_phase"] += 1
         if run["trigger"] is not None and run["since_phase"] >= run["iter_p"]:
-            run["triggered"] = gradient_norm(params) <= run["trigger"]
-        if self._base:
-            # Loading a checkpoint replaces both, and the base must work on the ones that are saved.
-            self._base.param_groups, self._base.state = self.param_groups, self.state
-            self._base.step()
+            run["triggered"] = total_norm([p.grad for p in params]).item() <= run["trigger"]
+        if self.base:
+            take_step(self.base, params, loss, lambda: differentiate(closure, params, False)[0])
         else:
             descend(self.param_groups)
         return loss

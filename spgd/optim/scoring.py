@@ -62,6 +62,16 @@ def without_side_effects(
 
 
 @contextmanager
+def restoring(params: Sequence[Tensor], owners: Sequence[nn.Module]) -> Iterator[None]:
+    """Put the same things back once, after a block."""
+    with without_side_effects(lambda: torch.zeros(()), params, owners) as restore:
+        try:
+            yield
+        finally:
+            restore()
+
+
+@contextmanager
 def _on_module_call(notify: Callable[[nn.Module], None]) -> Iterator[None]:
     thread = threading.get_ident()
 

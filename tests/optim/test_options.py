@@ -1,11 +1,19 @@
 import copy
+import doctest
 import math
 from functools import partial
 
 import pytest
+import pytorch_optimizer
 import torch
-from optimizer_support import assert_identical, descend, every, mlp, regression
+from optimizer_support import assert_identical, closures, descend, every, mlp, regression
 from torch import nn
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+from spgd import SPGD
+from spgd.optim import baselines
+from spgd.optim.baselines import Muon
 
 BASES = {
     "plain": None,
@@ -86,3 +94,74 @@ def test_settings_that_would_be_ignored_are_refused(make):
         make([x], **hyper).load_state_dict(make([x], base=torch.optim.Adam, **hyper).state_dict())
     with pytest.raises(ValueError, match="not from SPGD"):
         make([x], **hyper).load_state_dict(torch.optim.SGD([x]).state_dict())
+
+
+LIBRARY_BASES = {
+    **{name: getattr(pytorch_optimizer, name) for name in ("GrokFastAdamW", "SPAM", "SaRA")},
+    "schedule-free": pytorch_optimizer.ScheduleFreeAdamW,
+    "lbfgs": partial(torch.optim.LBFGS, max_iter=3),
+    "lookahead": lambda params, lr: pytorch_optimizer.Lookahead(torch.optim.Adam(params, lr), k=2),
+    "muon": Muon,
+}
+
+
+@closures
+@pytest.mark.parametrize("base", LIBRARY_BASES.values(), ids=list(LIBRARY_BASES))
+def test_any_base_steps_as_it_does_alone_also_after_loading(base, kind_of_closure):
+    def build(model):
+        return SPGD(model.parameters(), 0.01, 0, 3, 2, base=base)
+
+    alone, model = mlp([3, 8, 1], 0), mlp([3, 8, 1], 0)
+    descend(base(alone.parameters(), lr=0.01), regression(alone), 8)
+    first, second = build(model), build(model)
+    descend(first, regression(model), 4, kind_of_closure)
+    if base is pytorch_optimizer.SPAM:  # Its warm-up is not in its state_dict.
+        second = first
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    descend(second, regression(model), 4, kind_of_closure)
+    assert second.phases == 2
+    assert_identical(model.state_dict(), alone.state_dict())
+
+
+def test_a_base_that_wants_the_gradient_first_and_a_closure_too():
+    base = partial(pytorch_optimizer.SAM, base_optimizer=torch.optim.SGD, rho=0.5)
+    x = nn.Parameter(torch.ones(1))
+    SPGD([x], 0.1, 0, 9, 1, base=base).step(lambda: x.square().sum())
+    assert x.item() == pytest.approx(1 - 0.1 * 2 * 1.5)
+
+
+def test_train_and_eval_reach_a_base_that_has_them():
+    model = mlp([3, 8, 1], 0)
+    assert not hasattr(SPGD(model.parameters(), 0.1, 0, 9, 1, base=torch.optim.Adam), "eval")
+    optimizer = SPGD(model.parameters(), 0.1, 0, 9, 1, base=pytorch_optimizer.ScheduleFreeSGD)
+    descend(optimizer, regression(model), 5)
+    trained = model[0].weight.clone()
+    optimizer.eval()
+    assert not torch.allclose(model[0].weight, trained)
+    optimizer.train()
+    torch.testing.assert_close(model[0].weight, trained)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("base", BASES.values(), ids=list(BASES))
+def test_torch_distributed_checkpoint_saves_and_resumes(base, tmp_path):
+    def start():
+        model = mlp([3, 8, 1], 0)
+        return model, SPGD(model.parameters(), 0.01, 0.05, 2, 3, base=base, seed=1)
+
+    def state(*both):
+        return dict(
+            zip(("model_state_dict", "optim_state_dict"), get_state_dict(*both), strict=True)
+        )
+
+    (model, optimizer), (twin_model, twin) = start(), start()
+    descend(optimizer, regression(model), 5)
+    checkpoint.save(state(model, optimizer), checkpoint_id=tmp_path)
+    checkpoint.load(loaded := state(twin_model, twin), checkpoint_id=tmp_path)
+    set_state_dict(twin_model, twin, **loaded)
+    assert descend(twin, regression(twin_model), 6) == descend(optimizer, regression(model), 6)
+    assert twin.phases == optimizer.phases == 5
+
+
+def test_the_baselines_examples_hold():
+    assert doctest.testmod(baselines) == (0, 4)

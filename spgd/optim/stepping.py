@@ -1,0 +1,80 @@
+"""One contract for stepping any optimizer: the gradient is there, and the closure is on offer."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, optim
+
+from spgd.optim.scoring import Closure
+
+ELEMENTWISE = (
+    *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW),
+    *(optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.SGD),
+)
+"""These classes need no closure, and move each number by its own gradients alone."""
+
+
+def take_step(
+    optimizer: optim.Optimizer,
+    params: Sequence[Tensor],
+    loss: Tensor,
+    evaluate: Closure,
+    recall: Closure | None = None,
+) -> None:
+    """Step from weights whose `loss` and gradients have just been computed.
+
+    Most optimizers call their closure first of all, only to get these. That call costs nothing,
+    and keeps what a hook has done to the gradients. Every other call goes to `evaluate`.
+    `recall` is a cheaper way to put the same gradients back, if the optimizer has cleared them.
+    """
+    offer = _offer(type(optimizer).step)
+    if type(optimizer) in ELEMENTWISE or not offer:
+        optimizer.step()
+        return
+    start: list[Tensor] | None = [param.detach().clone() for param in params]
+    after_hooks: list[bool] = []
+
+    def closure() -> Tensor:
+        nonlocal start
+        unmoved, start = start is not None and all(map(is_identical, start, params)), None
+        if not unmoved:
+            return evaluate()
+        # An optimizer that has cleared the gradients wants them anew. A hook that has, does not.
+        if _cleared(params) and after_hooks[:1] != [True]:
+            return (recall or evaluate)()
+        for param in params:  # New objects, by which a caller can tell that they were computed.
+            if param.grad is not None and not param.grad.requires_grad:
+                param.grad = param.grad.detach()
+        return loss
+
+    with ExitStack() as stack:
+        with suppress(AttributeError):  # Some wrappers never initialise `Optimizer`.
+            note = optimizer.register_step_pre_hook(lambda *_: after_hooks.append(_cleared(params)))
+            stack.enter_context(note)
+        offer(optimizer, closure)
+
+
+def is_identical(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True)
+
+
+def _cleared(params: Sequence[Tensor]) -> bool:
+    return not any(param.grad is not None and param.grad.any() for param in params)
+
+
+@cache
+def _offer(step: Callable[..., object]) -> Callable[[Any, Closure], object] | None:
+    """How to hand such a `step` a closure, if it takes one."""
+    _, *taken = inspect.signature(step).parameters.values()
+    names = [each.name for each in taken]
+    if "closure" not in names and "loss" in names:
+        return lambda optimizer, closure: optimizer.step(loss=closure())
+    if "closure" in names or any(each.kind is each.VAR_KEYWORD for each in taken):
+        return lambda optimizer, closure: optimizer.step(closure=closure)
+    if taken and taken[0].default in (None, taken[0].empty):
+        return lambda optimizer, closure: optimizer.step(closure)
+    return None
