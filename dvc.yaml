@@ -18,6 +18,7 @@ stages:
       - .spgd/code/store
       - .spgd/code/testbeds
       - .spgd/code/datasets
+      - .spgd/code/training
       - .spgd/code/optim
     params:
       - params.yaml:

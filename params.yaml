@@ -6,11 +6,12 @@ device: auto # or cpu, cuda, cuda:1, …
 
 # Besides these, images runs unless images.seeds is [].
 testbeds: [functions, moons, ablation, tabular, completion, saddle, convex]
-optimizers: [sgd, adam, pgd, rpgd, spgd]
+optimizers: [sgd, adam, pgd, rpgd, spgd] # also: adamw, nesterov, muon
 candidate: spgd # the optimizer that the report is about
+baseline: null # the one that the controls rerun; null: optimizer.base, sgd, or the first other
 
 # Add one here, and its name to optimizers. For example:
-#   adamw: {path: torch.optim.AdamW, arguments: {lr: 0.001, weight_decay: 0.01}}
+#   rmsprop: {path: torch.optim.RMSprop, arguments: {lr: 0.001}}
 #   mine: {path: my_file.py:MyOptimizer}
 own_optimizers: {}
 
@@ -20,6 +21,7 @@ optimizer:
   iter_p: null # steps between phases
   amp: null # candidates lie within ±amp in every coordinate
   noise: gaussian # PGD's draw: gaussian or uniform, of the same variance
+  base: null # one of optimizers, to take the gradient steps of PGD, RPGD and SPGD
 
 margins: # a smaller difference counts as equivalent
   accuracy: 0.01 # one point
@@ -28,8 +30,8 @@ margins: # a smaller difference counts as equivalent
 
 # Below, tasks are chosen by all, full-batch (all but images), none, or a list of testbeds and tasks.
 controls:
-  noise_floor: all # SGD again, from weights one rounding unit away
-  equal_compute: {quick: full-batch, paper: all} # SGD again, with as many evaluations as SPGD
+  noise_floor: all # the baseline again, from weights one rounding unit away
+  equal_compute: {quick: full-batch, paper: all} # again, with the candidate's evaluations
 
 tuning:
   tasks: {quick: [wine], paper: none} # -S tuning.tasks=all tunes every optimizer everywhere
@@ -55,6 +57,11 @@ functions:
   iter_p: 5
   eps: 1.0e-4 # a step with a smaller gradient norm is stagnant
   success_below: 0.01
+  # The recipe, which is the same for every optimizer. Each testbed has these keys.
+  schedule: constant # or cosine, linear, wsd (warm-up, stable, decay)
+  warmup: 0 # the share of the steps in which the rate rises linearly
+  final_lr: 0 # what the rate decays to, as a share of its peak
+  clip: null # the largest norm of the gradient
   rastrigin: {box: 5.12, lr: 0.005, adam_lr: 0.05, amp: 2.5}
   ackley: {box: 5.0, lr: 0.01, adam_lr: 0.1, amp: 2.5}
   rosenbrock: {box: 2.048, lr: 0.001, adam_lr: 0.01, amp: 1.0}
@@ -77,6 +84,11 @@ moons:
   iter_p: 50
   eps: 1.0e-4
   path_every: 10 # steps between the points drawn on the loss surface
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
+  batch_size: null # null for the full batch
 
 ablation: # SPGD alone, on the data and network of moons
   seeds: 5
@@ -86,6 +98,11 @@ ablation: # SPGD alone, on the data and network of moons
   n_p: [1, 5, 10, 20]
   iter_p: [5, 10, 50, 100]
   eps: 1.0e-4
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
+  batch_size: null
 
 tabular:
   datasets: # names, OpenML ids, or your own files as {path: my.csv, target: label}
@@ -101,6 +118,11 @@ tabular:
   n_p: 10
   iter_p: 50
   eps: 1.0e-3
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
+  batch_size: null
 
 images:
   dataset: {quick: digit-images, paper: cifar-10}
@@ -117,6 +139,10 @@ images:
   n_p: 5
   iter_p: {quick: 20, paper: 200}
   eps: 1.0e-3
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
 
 completion:
   dataset: {quick: china-photo, paper: movielens-100k} # or {path: ratings.csv}
@@ -133,6 +159,11 @@ completion:
   iter_p: 5
   eps: 1.0e-3
   escape_drop: 0.05 # escaped once the training MSE is this far below its start
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
+  batch_size: null
 
 saddle: # a strict saddle, which gradient descent leaves at a known step
   dimensions: [2, 10, 50]
@@ -148,6 +179,10 @@ saddle: # a strict saddle, which gradient descent leaves at a known step
   iter_p: 20
   eps: 1.0e-4
   escape_drop: 0.05
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
 
 convex: # logistic regression: no saddle to escape, and a known optimum
   samples: 200
@@ -162,6 +197,11 @@ convex: # logistic regression: no saddle to escape, and a known optimum
   n_p: 10
   iter_p: 50
   eps: 1.0e-3
+  schedule: constant
+  warmup: 0
+  final_lr: 0
+  clip: null
+  batch_size: null
   solvers: # steepest descent and Newton on the same problem, and the dual SVM
     step: 0.003
     epochs: 100

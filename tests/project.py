@@ -55,7 +55,7 @@ class Paced(torch.optim.SGD):
 
     def step(self):
         pace = pathlib.Path(os.environ.get("PACE", "/nowhere"))
-        if self.param_groups[0]["params"][0].numel() > 60 and pace.exists():  # On moons only.
+        if self.param_groups[0]["params"][0].numel() > 50 and pace.exists():  # On moons only.
             if (seconds := pace.read_text()) == "fail":
                 raise RuntimeError("told to fail")
             time.sleep(float(seconds or 0))
@@ -65,7 +65,7 @@ PACED_STUDY = {
     "testbeds": ["moons", "convex"],
     "optimizers": ["sgd", "paced"],
     "candidate": "paced",
-    "own_optimizers": {"paced": {"path": "paced.py:Paced", "elementwise": True}},
+    "own_optimizers": {"paced": {"path": "paced.py:Paced"}},
     "moons.steps": 100,
 }
 

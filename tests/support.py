@@ -8,15 +8,18 @@ import numpy as np
 import pytest
 
 from benchmarks.workspace import ROOT, changed_settings, planned
+from spgd.errors import Stopped
 from spgd.running.local import Local
 from spgd.running.update import Update
 from spgd.store.cells import Store
+from spgd.store.checkpoints import Checkpoint
 from spgd.store.loading import resolve
 from spgd.store.results import join
 from spgd.study.params import parse_params
 from spgd.study.planner import plan_study
 from spgd.study.rounds import task_cells
 from spgd.training.stacks import arrange
+from spgd.training.trainer import train_stack
 
 REAL_DATA = Path(os.environ.get("SPGD_TEST_DATA", ROOT.parent / "shared/data"))
 needs_real_data = pytest.mark.skipif(
@@ -58,6 +61,15 @@ def train_cells(cells):
         trained, _ = resolve(task.trainer)(stack, task.device)
         traces |= {cell.seed: each for cell, each in zip(stack.cells, trained, strict=True)}
     return join(traces[cell.seed] for cell in cells)
+
+
+def resumed(stack, after):
+    """Stop a stack after that many reports of progress, and train it again. Return its traces."""
+    reports = []
+    with pytest.raises(Stopped):
+        checkpoint = Checkpoint(stack.cells, "cpu", lambda: len(reports) >= after)
+        train_stack(stack, "cpu", reports.append, checkpoint)
+    return train_stack(stack, checkpoint=Checkpoint(stack.cells, "cpu", lambda: False))[0]
 
 
 def trained(name, optimizer, changes=None, data=None):

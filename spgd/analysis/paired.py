@@ -13,7 +13,7 @@ from spgd.analysis.verdicts import judge
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study
 
-NUDGED = "nudged sgd"
+NUDGED = "nudged baseline"
 KEY = ["testbed", "task", "metric", "candidate", "baseline"]
 COLUMNS = [
     *KEY,
@@ -34,7 +34,7 @@ class Comparison:
     diverged: int
     pairs: Pairs
     noise: Pairs | None
-    """SGD from nudged weights against SGD."""
+    """The study's baseline from nudged weights, against itself."""
 
 
 def baselines(optimizers: list[str], candidate: str) -> list[str]:
@@ -45,7 +45,7 @@ def baselines(optimizers: list[str], candidate: str) -> list[str]:
 def comparisons(
     study: Study, cells: pd.DataFrame, noise: pd.DataFrame | None = None
 ) -> Iterator[Comparison]:
-    """Those that `cells` allow. `noise` holds those of SGD and of nudged SGD."""
+    """Those that `cells` allow. `noise` holds the study's baseline, plain and nudged."""
     nudged = () if noise is None else comparisons(replace(study, candidate=NUDGED), noise)
     floors = {_subject(each): each.pairs for each in nudged}
     for (name, task), group in cells.groupby(["testbed", "task"], sort=False):

@@ -18,6 +18,8 @@ def closed_form_table(testbed: PlannedTestbed, cells: pd.DataFrame) -> pd.DataFr
     """For each seed of SGD. Both times are NaN if they lie beyond the last step."""
     parts = []
     for run in (run for run in testbed.runs() if run.optimizer == "sgd"):
+        if run.task.recipe.settings:  # The closed form is for plain steps.
+            continue
         own = cells[(cells["task"] == run.task.name) & (cells["optimizer"] == "sgd")]
         predicted = predicted_escapes(run, testbed.settings["escape_drop"])
         predicted[predicted >= run.task.setup["steps"]] = np.nan

@@ -10,7 +10,6 @@ from spgd.analysis.cells import rows_of
 from spgd.analysis.paired import headline
 from spgd.analysis.verdicts import count_verdicts
 from spgd.analysis.views import CONFIGURED
-from spgd.study.optimizers import REFERENCE
 from spgd.study.plan import PlannedTestbed, Study
 
 
@@ -21,9 +20,9 @@ def summarise(
         name: _testbed(testbed, rows_of(cells, name)) for name, testbed in study.testbeds.items()
     }
     for row in verdicts[
-        (verdicts["view"] == CONFIGURED) & (verdicts["baseline"] == REFERENCE)
+        (verdicts["view"] == CONFIGURED) & (verdicts["baseline"] == study.baseline)
     ].itertuples():
-        summary[row.testbed][f"against_{REFERENCE}"] = row.verdict
+        summary[row.testbed][f"against_{study.baseline}"] = row.verdict
     for baseline, comparisons in headline(study, paired).groupby("baseline", sort=False):
         summary[f"{study.candidate}_vs_{baseline}"] = count_verdicts(comparisons)
     return summary

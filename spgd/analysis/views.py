@@ -1,11 +1,12 @@
 """The three ways in which the candidate is compared: as configured, at equal compute, and tuned."""
 
+import numpy as np
 import pandas as pd
 
+from spgd.analysis.cells import KEY
 from spgd.analysis.paired import NUDGED, comparisons, paired_table
 from spgd.analysis.pooled import pooled_table
-from spgd.study.cell import VARIANTS
-from spgd.study.optimizers import REFERENCE
+from spgd.study.cell import LONGER, VARIANTS
 from spgd.study.plan import Study
 
 CONFIGURED, EQUAL_COMPUTE, TUNED = "configured", "equal-compute", "tuned"
@@ -16,8 +17,8 @@ def compare_views(
 ) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
     """Each view's comparisons by task, and the verdicts by testbed of all views."""
     nudged, longer, tuned, tuned_nudged = (extra[extra["variant"] == v] for v in VARIANTS)
-    noise = _beside(nudged.assign(optimizer=NUDGED), cells, REFERENCE)
-    tuned_noise = _beside(tuned_nudged.assign(optimizer=NUDGED), tuned, REFERENCE)
+    noise = _beside(nudged.assign(optimizer=NUDGED), cells, study.baseline)
+    tuned_noise = _beside(tuned_nudged.assign(optimizer=NUDGED), tuned, study.baseline)
     equally_costly = _in_evaluations(study, _beside(longer, cells, study.candidate))
     compared = {
         CONFIGURED: list(comparisons(study, cells, noise)),
@@ -41,15 +42,16 @@ def _beside(variant: pd.DataFrame, cells: pd.DataFrame, optimizer: str) -> pd.Da
 
 def _in_evaluations(study: Study, cells: pd.DataFrame) -> pd.DataFrame:
     """At equal compute, time is counted in evaluations rather than in steps."""
-    runs = {
-        (name, run.task.name, run.optimizer): run
+    counts = {
+        (name, run.task.name, run.optimizer, seed): made
         for name, testbed in study.testbeds.items()
         if testbed.starts_on_plateau
-        for run in testbed.runs()
+        # The baseline's longer run takes the place of its ordinary one.
+        for run in (*testbed.runs(), *testbed.runs(variant=LONGER))
+        for seed, made in zip(run.traces["seed"], run.evaluations, strict=True)
     }
     escapes = [
-        run.evaluations(cell.escape_step + 1) - 1 if run else cell.escape_step
-        for cell in cells.itertuples()
-        for run in [runs.get((cell.testbed, cell.task, cell.optimizer))]
+        step if np.isnan(step) else counts[*key][int(step) + 1] - 1
+        for *key, step in cells[[*KEY, "escape_step"]].itertuples(index=False)
     ]
     return cells.assign(escape_step=escapes, steps=cells["evaluations"])

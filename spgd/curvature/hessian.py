@@ -68,7 +68,7 @@ def _derivatives(problem: Problem, points: Tensor, batch: Any) -> tuple[Tensor, 
 
     def derivative(of: Tensor, **options: Any) -> Tensor:
         parts = torch.autograd.grad(of, weights, materialize_grads=True, **options)
-        return torch.cat([part.reshape(cells, -1) for part in parts], dim=1)
+        return torch.cat([part.to_dense().reshape(cells, -1) for part in parts], dim=1)
 
     for weight, part in zip(weights, apart(points), strict=True):
         weight.detach().copy_(part)

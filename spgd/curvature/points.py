@@ -75,7 +75,8 @@ def _points(stack: Stack, driver: Driver, subjects: list["Subject"]) -> dict[str
 
     if stalls:
         # Training knows nothing of eps, so the same steps are taken again up to there.
-        train(driver, [cell.seed for cell in stack.lanes], watch=watch, stop=max(stalls) + 1)
+        seeds = [cell.seed for cell in stack.lanes]
+        train(driver, stack.first.recipe, seeds, watch=watch, stop=max(stalls) + 1)
     return {name: found for name, found in points.items() if found}
 
 

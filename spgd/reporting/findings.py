@@ -26,11 +26,25 @@ class Findings:
         own = (table[table["task"] == task.name] for table in tables)
         return Findings(replace(self.testbed, tasks=[task]), self.labels, *own)
 
-    def argument(self, task: PlannedTask, name: str, optimizer: str | None = None) -> Any:
-        """The value that training really used; None if no optimizer that ran takes it."""
-        takers = [optimizer] if optimizer else ["sgd", "pgd", "rpgd", "spgd"]
-        values = (task.arguments.get(who, {}).get(name) for who in takers)
-        return next((value for value in values if value is not None), None)
+    def argument(self, task: PlannedTask, name: str) -> Any:
+        """The value that a setting had in training; None if no built-in optimizer took it."""
+        for who, method in self.testbed.methods.items():
+            takes = method.takes | (method.base.takes if method.base else {})
+            for argument in (each for each in takes if takes[each] == name and not method.custom):
+                return task.arguments[who].get(argument)
+        return None
+
+    def recipe(self) -> list[str]:
+        """In words, whatever differs from plain training."""
+        recipe = self.testbed.tasks[0].recipe
+        decay = "late linear" if recipe.schedule == "wsd" else recipe.schedule
+        words = {
+            "batch_size": f"batches of at most {recipe.batch_size}",
+            "clip": f"its gradient clipped to norm {recipe.clip or 0:g}",
+            "warmup": f"linear warm-up over {100 * recipe.warmup:g}% of the steps",
+            "schedule": f"{decay} decay to {100 * recipe.final_lr:g}% of its rate",
+        }
+        return [text for key, text in words.items() if key in recipe.settings]
 
     def fact(self, task: PlannedTask, column: str) -> Any:
         """A value from the task's first cell, such as its number of weights."""

@@ -49,18 +49,19 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         "verdicts": count_verdicts,
     }
     environment.globals |= {
+        "study": study,
         "labels": labels,
         "tables": tables,
         "verdict_tables": verdict_tables,
         "closed_form_table": closed_form_table,
         "ablation": ablation,
         "who": labels.optimizer(study.candidate),
+        "baseline_label": labels.optimizer(study.baseline),
         "about_spgd": study.candidate == "spgd",
         "replication_table": replication_table,
         "drawn": {path.stem for path in figures.glob("*.png")},
     }
     return environment.get_template("report.md.j2").render(
-        study=study,
         metrics=metrics,
         cells=metrics.cells,
         paired=metrics.paired,

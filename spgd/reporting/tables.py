@@ -37,7 +37,7 @@ def setup(found: Findings) -> Markup:
             "Weights": found.fact(task, "weights"),
             "Steps": found.fact(task, "steps"),
             r"$\eta$": found.argument(task, "lr"),
-            r"Adam's $\eta$": found.argument(task, "lr", "adam"),
+            r"Adam's $\eta$": found.argument(task, "adam_lr"),
             "$a$": found.argument(task, "amp"),
             "$n_p$": found.argument(task, "n_p"),
             "$k$": found.argument(task, "iter_p"),

@@ -30,7 +30,11 @@ def summary_text(summary: dict[str, Any], candidate: str, labels: Labels) -> str
                 else measured(mean, column)
                 for optimizer, mean in means.items()
             }
-            | ({"Against SGD": entry["against_sgd"]} if "against_sgd" in entry else {})
+            | {
+                f"Against {labels.optimizer(key.removeprefix('against_'))}": verdict
+                for key, verdict in entry.items()
+                if key.startswith("against_")
+            }
             for column, means in entry.items()
             if isinstance(means, dict)
         ]

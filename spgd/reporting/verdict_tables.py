@@ -14,16 +14,10 @@ from spgd.reporting.document.markdown import bold, markdown_table
 from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE, gain, interval, measured, paired_delta, setting
 from spgd.study.metric import metric_of
-from spgd.study.optimizers import REFERENCE
 from spgd.study.plan import Study
 
 Row = dict[str, str]
 _CHECKS = {EQUAL_COMPUTE: "Equal compute", TUNED: "Tuned"}
-
-
-def main_baseline(verdicts: pd.DataFrame) -> str:
-    names = list(verdicts["baseline"].unique())
-    return REFERENCE if REFERENCE in names else names[-1]
 
 
 def verdict(row: Any, unit: str = "seeds") -> str:
@@ -32,9 +26,9 @@ def verdict(row: Any, unit: str = "seeds") -> str:
     return "undecided" + ("" if np.isnan(row.n_needed) else f" ({row.n_needed:,.0f} {unit})")
 
 
-def answer(verdicts: pd.DataFrame) -> Markup:
+def answer(verdicts: pd.DataFrame, baseline: str) -> Markup:
     """The first page's table: each testbed's verdict against the main baseline."""
-    own = verdicts[verdicts["baseline"] == main_baseline(verdicts)]
+    own = verdicts[verdicts["baseline"] == baseline]
     views = {(row.view, row.testbed): row for row in own.itertuples()}
     rows = [
         {"Testbed": row.testbed, "Metric": metric_of(row.metric).label}
@@ -87,16 +81,19 @@ def chosen_settings(metrics: Metrics, labels: Labels) -> Markup:
     symbols = {name: Markup(symbol) for name, symbol in symbols.items()}
     spread = metrics.trials.loc[:, "lr":].groupby([metrics.trials[name] for name in key]).nunique()
     varied = list(spread.columns[spread.max() > 1])
+    heads = dict.fromkeys(name.removeprefix("base.") for name in varied)
     for _, row in metrics.trials[metrics.trials["chosen"] == 1].iterrows():
         column = row["metric"]
         means = (
             side.get_group(tuple(row[key]))[column].mean(skipna=False) for side in (before, after)
         )
-        values = {symbols.get(name, name): row[name] for name in varied}
+        # A base's settings share the columns that they have when it runs alone.
+        own = {name.removeprefix("base."): y for name, y in row[varied].dropna().items()}
+        values = {symbols.get(name, name): own.get(name, np.nan) for name in heads}
         rows.append(
             {"Task": row["task"], "Optimizer": labels.optimizer(row["optimizer"])}
             | {"Metric": metric_of(column).heading()}
-            | {head: NO_VALUE if np.isnan(y) else setting(y) for head, y in values.items()}
+            | {head: _tried(y) for head, y in values.items()}
             | {"Validation": measured(row["mean"], column)}
             | dict(
                 zip(("As configured", "Tuned"), (measured(y, column) for y in means), strict=True)
@@ -117,6 +114,18 @@ def curvature(points: pd.DataFrame, optimizers: list[str], labels: Labels) -> Ma
                 }
                 rows.append({"Task": task, "Point": point} | entries)
     return markdown_table(rows, left=len(rows[0]), grouped=True)
+
+
+def _tried(value: float | str) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return (
+        value.strip('"')
+        if isinstance(value, str)
+        else NO_VALUE
+        if np.isnan(value)
+        else setting(value)
+    )
 
 
 def _points(points: pd.DataFrame) -> str:

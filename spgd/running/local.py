@@ -51,7 +51,9 @@ class Local:
 
 def job_for(stack: Stack, work: Callable[[Slot], Any], device: str | None = None) -> Job:
     cell = stack.first
-    custom = [path for path in (cell.task.problem, cell.optimizer.path) if path and is_custom(path)]
+    custom = [
+        path for path in (cell.task.problem, *cell.optimizer.paths) if path and is_custom(path)
+    ]
     return Job(
         name=f"{cell.task.testbed}, {cell.optimizer.name}",
         work=partial(_with_threads, cell.task.large, work),
@@ -65,7 +67,7 @@ def cost(stack: Stack) -> float:
     """A rough guess, to order jobs and to tell how much is left."""
     cell, setup = stack.first, stack.first.task.setup
     steps = (cell.recipe.horizon or setup["steps"]) if "steps" in setup else 100
-    arguments = cell.optimizer.arguments if "n_p" in cell.optimizer.takes else {}
+    arguments = cell.optimizer.arguments if {"n_p", "iter_p"} <= {*cell.optimizer.takes} else {}
     scored = (arguments["n_p"] + 1) / arguments["iter_p"] if arguments else 0
     return steps * (CALL_OVERHEAD + cell.width * cell.size) * (1 + scored / 3)
 

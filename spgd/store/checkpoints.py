@@ -80,9 +80,28 @@ def read_checkpoint(path: Path) -> State | None:
         return None
     state = content[len(FORMAT) + 32 :]
     if content.startswith(FORMAT + hashlib.sha256(state).digest()):
-        return torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
+        saved = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
+        return _from_one_optimizer(saved) if "optimizer" in saved["driver"] else saved
     print(f"The checkpoint {path} is damaged, so its cells start anew.", file=sys.stderr)
     return None
+
+
+def packed(state_dict: State) -> torch.Tensor:
+    """As bytes, so that the checkpoint opens even if this holds more than plain data."""
+    torch.save(state_dict, content := io.BytesIO())
+    return torch.frombuffer(content.getbuffer(), dtype=torch.uint8)
+
+
+def _from_one_optimizer(saved: State) -> State:
+    """0.2.0 had one optimizer for a stack, and only the total of its evaluations."""
+    recorder, optimizer = saved["recorder"], saved["driver"].pop("optimizer")
+    saved["driver"]["optimizers"] = [
+        {"state_dict": packed(optimizer), "attributes": {}, "digest": None}
+    ]
+    recorder["forward_evals"] = optimizer["param_groups"][0].get("forward_evals", 0)
+    counts = recorder["evaluations"] = torch.ones_like(recorder["curves"]["loss"], dtype=torch.int)
+    counts[-1] += recorder.pop("gradient_evals") + recorder["forward_evals"] - len(counts)
+    return saved
 
 
 def remove_abandoned() -> None:

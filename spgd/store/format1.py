@@ -17,8 +17,9 @@ from spgd.store.cells import Origin
 from spgd.store.results import SEARCH, ResultFile, group_name, join, read_with_header, split
 from spgd.study.cell import LONGER, VARIANTS, Optimizer, PlannedTask, Prepared
 from spgd.study.checks import Margins, Tuning
+from spgd.study.costs import evaluations
 from spgd.study.metric import METRICS
-from spgd.study.optimizers import REFERENCE
+from spgd.study.optimizers import default_baseline
 from spgd.study.plan import PlannedTestbed, Study
 
 
@@ -38,7 +39,7 @@ class Format1Testbed(PlannedTestbed):
                 variant, _, task = group.partition(":")
                 variant, task = (variant, task) if variant in (*VARIANTS, SEARCH) else ("", group)
                 # SGD's longer run lay in the file of the candidate that it was matched to.
-                optimizer = REFERENCE if variant == LONGER else owner
+                optimizer = "sgd" if variant == LONGER else owner
                 name = group_name(task, optimizer, variant)
                 if variant == SEARCH:
                     file.groups[name] = traces
@@ -46,7 +47,8 @@ class Format1Testbed(PlannedTestbed):
                 file.arguments[name] = tasks[task].arguments[optimizer]
                 if "arguments" in traces:
                     file.arguments[name] = json.loads(traces["arguments"][0])
-                cells.setdefault(name, []).extend(_completed(each, stage) for each in split(traces))
+                own = (_completed(each, stage, file.arguments[name]) for each in split(traces))
+                cells.setdefault(name, []).extend(own)
         file.groups |= {name: join(each) for name, each in cells.items()}
         return file
 
@@ -54,10 +56,14 @@ class Format1Testbed(PlannedTestbed):
 def read_study(plan: dict[str, Any]) -> Study:
     """What 0.1.0 did not write down has the value that a params.yaml without the key gets."""
     custom = {name: Optimizer(name=name, **each) for name, each in plan.get("guests", {}).items()}
+    testbeds = {name: _testbed(name, entry) for name, entry in plan["testbeds"].items()}
     return Study(
         profile=plan["profile"],
-        testbeds={name: _testbed(name, entry) for name, entry in plan["testbeds"].items()},
-        candidate=plan.get("candidate", "spgd"),
+        testbeds=testbeds,
+        candidate=(candidate := plan.get("candidate", "spgd")),
+        baseline=default_baseline(
+            [n for each in testbeds.values() for n in each.methods], candidate
+        ),
         custom=custom,
         margins=plan.get("margins", asdict(Margins())),
         tuning=plan.get("tuning", asdict(Tuning())),
@@ -100,10 +106,13 @@ def _testbed(name: str, entry: dict[str, Any]) -> PlannedTestbed:
     )
 
 
-def _completed(traces: Arrays, stage: str) -> Arrays:
-    """0.1.0 took one gradient a step, and did not count them."""
+def _completed(traces: Arrays, stage: str, arguments: dict[str, Any]) -> Arrays:
+    """0.1.0 took one gradient a step. Neither release counted the evaluations of each step."""
+    steps = len(traces["loss"])
+    gradients = traces.get("gradient_evals", np.array(steps))
     known = {
-        "gradient_evals": np.array(len(traces["loss"])),
+        "gradient_evals": gradients,
+        "evaluations": np.diff(evaluations(np.arange(steps + 1), arguments)) * (gradients / steps),
         "key": traces.get("live", np.array("")),
     }
     return known | traces | {"origin": np.array(stage)}

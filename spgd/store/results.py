@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -13,7 +14,6 @@ from spgd.errors import UserError
 from spgd.store.arrays import Arrays, read_groups, write_groups
 from spgd.store.cells import Origin, Result
 from spgd.study.cell import Arguments, Cell, PlannedTask
-from spgd.study.costs import evaluations
 
 FORMAT = 2
 SCORE = "score."
@@ -34,10 +34,10 @@ class Run:
     arguments: Arguments = field(default_factory=dict)
     variant: str = ""
 
-    def evaluations(self, steps: Any) -> Any:
-        """How many it had made after that many steps. Repeated gradients are spread evenly."""
-        repeats = self.traces["gradient_evals"].mean() / self.traces["loss"].shape[1]
-        return evaluations(steps, self.arguments) * repeats
+    @cached_property
+    def evaluations(self) -> np.ndarray:
+        """[seed, steps]: how many each cell had made after that many steps, from 0."""
+        return np.pad(self.traces["evaluations"], [(0, 0), (1, 0)]).cumsum(axis=1, dtype=float)
 
     def cells(self) -> Iterator[Arrays]:
         return split(self.traces)

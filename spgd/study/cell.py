@@ -1,17 +1,18 @@
 """The cell: one optimizer on one task with one seed. Everything that trains is a cell."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from spgd.store.code import imported_code
 from spgd.store.digests import digest
+from spgd.study.recipe import Recipe
 
 # The variants. A cell of the study as it is configured has none.
 NUDGED = "nudged"
-"""SGD from weights one rounding unit away."""
+"""The baseline from weights one rounding unit away."""
 LONGER = "longer"
-"""SGD with a step for each of the candidate's evaluations."""
+"""The baseline, trained until it has made as many evaluations as the candidate."""
 TUNED = "tuned"
 TUNED_NUDGED = "tuned-nudged"
 VARIANTS = (NUDGED, LONGER, TUNED, TUNED_NUDGED)
@@ -44,24 +45,16 @@ class PlannedTask:
     setup: dict[str, Any]
     arguments: dict[str, Arguments]
     """What each optimizer is built with, before any tuning."""
+    recipe: Recipe = Recipe()
     trainer: str = "spgd.training.trainer:train_stack"
     scores: list[str] = field(default_factory=list)
     """Those that the problem must measure, because they are compared."""
     device: str = "auto"
     large: bool = False
+    pure: bool = False
     variants: list[str] = field(default_factory=list)
     curvature: bool = False
     path_every: int | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Traits:
-    """How to drive a custom optimizer, as a trial run showed."""
-
-    closure: Literal["first", "later", "never"]
-    resumable: bool
-    costly: bool
-    elementwise: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,35 +64,36 @@ class Optimizer:
     arguments: Arguments = field(default_factory=dict)
     takes: dict[str, str] = field(default_factory=dict)
     """More constructor arguments, each with the testbed's setting that supplies it."""
-    spans: dict[str, float] = field(default_factory=dict)
-    """Besides `lr`, the arguments that tuning may multiply or divide, and by how much at most."""
-    search: list[list[dict[str, float]]] = field(default_factory=list)
-    """For each round of tuning, the factors by which each trial differs from the best so far."""
-    traits: Traits | None = None
-    """None for a built-in one."""
+    space: dict[str, Any] = field(default_factory=dict)
+    """What tuning may vary, as the key `tune` gives it."""
+    points: list[list[float]] = field(default_factory=list)
+    """A Sobol sequence in the unit cube, for tuning to draw on."""
+    stacking: Literal["flat", "layers", "seeds", "none"] = "flat"
+    """How it trains a stack: as one tensor, as one for each layer, with an instance for each
+    seed, or not at all."""
+    base: "Optimizer | None" = None
+    """The one that takes its gradient steps, whose arguments are those under `base`."""
+    custom: bool = False
+    perturbed: bool = False
+    """Whether it is built on the mechanism of PGD, RPGD and SPGD."""
+    set_later: list[str] = field(default_factory=list)
+    """Settings of a phase that, if given, go into its groups rather than to its constructor."""
+    create_graph: bool = False
+    """Whether it differentiates the gradient."""
+    has_rate: bool = True
+    schedulable: bool = True
     label: str | None = None
 
     @property
-    def costly(self) -> bool:
-        """Whether it evaluates the loss more than once a step."""
-        return self.traits.costly if self.traits else "n_p" in self.takes
-
-    @property
-    def elementwise(self) -> bool:
-        """Whether it acts on each weight separately, so that stacking seeds cannot couple them."""
-        return self.traits is None or self.traits.elementwise
+    def paths(self) -> list[str]:
+        """Of all the code that building it imports."""
+        named = [value for name, value in self.arguments.items() if names_code(name, value)]
+        return [self.path, *named, *(self.base.paths if self.base else [])]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """How a cell trains, whichever optimizer it has."""
-
-    horizon: int | None = None
-    """The steps to train for, if not the task's own."""
-    nudge: bool = False
-    """Whether the initial weights move by one rounding unit."""
-    validation_share: float | None = None
-    """If given, this share of the training part takes the place of the test part."""
+def names_code(argument: str, value: Any) -> bool:
+    """Whether an argument is the path of another optimizer."""
+    return (argument == "base" or "optim" in argument) and isinstance(value, str) and "." in value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,8 +138,8 @@ class Cell:
     def method(self) -> str:
         """All that decides the result but the seed and its data."""
         task, optimizer = self.task, self.optimizer
-        traits = optimizer.traits and asdict(optimizer.traits)
-        how = [optimizer.path, optimizer.arguments, traits, vars(self.recipe), self.width]
+        built = [optimizer.paths, optimizer.arguments, optimizer.set_later, optimizer.stacking]
+        how = [*built, (optimizer.base or optimizer).create_graph, vars(self.recipe), self.width]
         return digest([task.trainer, task.problem, task.setup, *how, self.code, self.torch])
 
     @property
@@ -161,10 +155,11 @@ class Cell:
 
 def training_code(task: PlannedTask, optimizer: Optimizer) -> str:
     """A hash of as much of spgd as such a cell runs."""
-    modules = [
-        path.partition(":")[0] for path in (task.trainer, task.problem, optimizer.path) if path
-    ]
-    perturbs = not optimizer.path.startswith(("torch.optim", "spgd.solvers"))
-    optim = "spgd.optim" if perturbs else "spgd.optim.streams"
-    within = ("spgd.training", "spgd.testbeds", "spgd.solvers", optim)
-    return imported_code([*modules, optim], within)
+    paths = [task.trainer, task.problem or "", *optimizer.paths]
+    modules = [path.partition(":")[0] for path in paths]
+    shared = [f"spgd.optim.{name}" for name in ("streams", "gradients", "scoring", "stepping")]
+    if optimizer.perturbed or optimizer.stacking in ("seeds", "none"):
+        modules += ["spgd.optim", "spgd.optim.baselines"]
+        shared = ["spgd.optim"]
+    within = ("spgd.training", "spgd.testbeds", "spgd.solvers", "spgd.optim.baselines", *shared)
+    return imported_code(modules, within)

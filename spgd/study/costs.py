@@ -1,4 +1,4 @@
-"""What an optimizer's steps cost, with a forward pass counted like a gradient."""
+"""What the steps of RPGD and SPGD cost where nothing has counted it: in a plan, or in format 1."""
 
 from typing import Any
 

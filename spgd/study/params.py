@@ -1,7 +1,7 @@
 """Reading and validating params.yaml."""
 
 import pkgutil
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -17,20 +17,22 @@ from spgd.optim.candidates import NOISES
 from spgd.study.cell import Optimizer
 from spgd.study.checks import Controls, Curvature, Margins, Tuning, check_selection
 from spgd.study.custom import load_testbed
-from spgd.study.optimizers import OPTIMIZERS
+from spgd.study.optimizers import OPTIMIZERS, default_baseline, on_top_of
+from spgd.study.own_optimizers import OwnOptimizer, plan_optimizer
+from spgd.study.recipe import KEYS, Recipe
 from spgd.study.rules import (
-    CANDIDATES,
     NAME,
-    NON_NEGATIVE,
-    STEPS,
+    Amplitude,
+    Candidates,
+    Interval,
     Rule,
     list_of,
     one_of,
     or_null,
     text,
 )
-from spgd.study.traits import CustomOptimizer, probe
 from spgd.study.validation import PROFILES, check_keys, parse_block, parse_value, refusal
+from spgd.testbeds.core.problem import Problem
 from spgd.testbeds.core.testbed import Testbed
 
 TESTBEDS: dict[str, type[Testbed]] = {
@@ -42,6 +44,8 @@ _CUSTOM = Rule(
     f"a block that maps {NAME.allowed}, to an optimizer",
     lambda block: isinstance(block, dict) and all(map(NAME.holds, block)),
 )
+# The report knows these by name. The other built-in names may be given to a custom optimizer.
+_SPECIAL = ("sgd", "adam", "pgd", "rpgd", "spgd")
 _RESERVED = ("all", "none", "solvers", "reports")
 _PROFILE = one_of(*PROFILES)
 _DEVICE = text("auto, cpu, cuda, or cuda:N for GPU number N", r"auto|cpu|cuda(:(0|[1-9][0-9]?))?")
@@ -75,10 +79,11 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class Overrides:
-    n_p: Annotated[int | None, or_null(CANDIDATES)]
-    iter_p: Annotated[int | None, or_null(STEPS)]
-    amp: Annotated[float | None, or_null(NON_NEGATIVE)]
+    n_p: Candidates
+    iter_p: Interval
+    amp: Amplitude
     noise: Annotated[str, one_of(*NOISES)]
+    base: Annotated[str | None, or_null(NAME)] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +93,7 @@ class Params:
     testbeds: Annotated[list[str], list_of(NAME, empty=True)]
     optimizers: Annotated[list[str], list_of(NAME)]
     candidate: Annotated[str, NAME] = "spgd"
+    baseline: Annotated[str | None, or_null(NAME)] = None
     own_optimizers: Annotated[dict[str, Any], _CUSTOM] = field(default_factory=dict)
     optimizer: Overrides
     data: Data
@@ -97,6 +103,7 @@ class Params:
     curvature: Curvature = Curvature()
     blocks: dict[str, Testbed]
     """The testbeds that run, in the order of the file."""
+    recipes: dict[str, Recipe]
     methods: dict[str, Optimizer]
     """The optimizers that run."""
 
@@ -120,7 +127,7 @@ def read_params(path: Path) -> Params:
 
 
 def parse_params(content: Any) -> Params:
-    derived: dict[str, Any] = {"blocks": {}, "methods": {}}
+    derived: dict[str, Any] = {"blocks": {}, "recipes": {}, "methods": {}}
     general = [each.name for each in fields(Params) if each.name not in derived]
     if not isinstance(content, dict):
         raise refusal("params.yaml", content, f"a block with the keys {', '.join(general)}")
@@ -132,13 +139,14 @@ def parse_params(content: Any) -> Params:
     params = parse_block(Params, settings, "", profile, **derived)
     _add_testbeds(params, content, known)
     _add_optimizers(params)
-    return params
+    return replace(params, baseline=_baseline(params))
 
 
 def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> None:
     def parse(name: str, kind: type[Testbed]) -> Testbed:
         borrowed: dict[str, Any] = {other: parse(other, TESTBEDS[other]) for other in kind.borrows}
-        return parse_block(kind, content.get(name, MISSING), name, params.profile, **borrowed)
+        block, params.recipes[name] = _split_recipe(kind, content.get(name, MISSING), name, params)
+        return parse_block(kind, block, name, params.profile, **borrowed)
 
     listable = one_of(*(name for name in known if TESTBEDS.get(name, Testbed).listed))
     parse_value(list_of(listable, empty=True), params.testbeds, "testbeds")
@@ -165,16 +173,55 @@ def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> 
         check_selection(attrgetter(key)(params), key, names)
 
 
+def _split_recipe(kind: type[Testbed], block: Any, key: str, params: Params) -> tuple[Any, Recipe]:
+    """A key of the recipe that the testbed declares as its own is left for it to apply."""
+    if not isinstance(block, dict):
+        return block, Recipe()
+    own = [each.name for each in fields(kind) if each.name not in kind.borrows]
+    check_keys(block, dict.fromkeys([*own, *KEYS]), key)
+    shared = {name: value for name, value in block.items() if name not in own}
+    recipe = parse_block(Recipe, shared, key, params.profile)
+    if recipe.batch_size and kind.problem.minibatch is Problem.minibatch:
+        raise UserError(
+            f"{key}.batch_size: {kind.problem.__name__} has no method minibatch; allowed: null"
+        )
+    if recipe.batch_size and kind.problem.batches is not Problem.batches:
+        raise UserError(
+            f"{key}.batch_size: {kind.problem.__name__} makes its own batches; allowed: null"
+        )
+    if recipe.final_lr and recipe.schedule == "constant":
+        recipe = replace(recipe, final_lr=0.0)
+    return {name: value for name, value in block.items() if name in own}, recipe
+
+
 def _add_optimizers(params: Params) -> None:
-    custom = {}
+    own = {}
     for name, block in params.own_optimizers.items():
-        if name.lower() in (*OPTIMIZERS, *_RESERVED):
+        if name.lower() in (*_SPECIAL, *_RESERVED):
             raise UserError(
                 f"own_optimizers.{name}: that name is taken; choose another, and set label"
             )
-        custom[name] = parse_block(CustomOptimizer, block, f"own_optimizers.{name}", params.profile)
-    parse_value(list_of(one_of(*OPTIMIZERS, *custom)), params.optimizers, "optimizers")
-    if params.candidate != "spgd" or custom.keys() & {*params.optimizers}:
+        own[name] = parse_block(OwnOptimizer, block, f"own_optimizers.{name}", params.profile)
+    parse_value(list_of(one_of(*OPTIMIZERS | own)), params.optimizers, "optimizers")
+    if params.candidate != "spgd" or own.keys() & {*params.optimizers}:
         parse_value(one_of(*params.optimizers), params.candidate, "candidate")
+    methods = params.methods
     for name in params.optimizers:
-        params.methods[name] = OPTIMIZERS.get(name) or probe(name, custom[name])
+        methods[name] = plan_optimizer(name, own[name]) if name in own else OPTIMIZERS[name]
+    if base := params.optimizer.base:
+        plain = [name for name, each in methods.items() if not each.perturbed]
+        rule = Rule(f"null or one of optimizers: {', '.join(plain)}", plain.__contains__)
+        parse_value(rule, base, "optimizer.base")
+        for name, each in methods.items():
+            if each.perturbed and not each.custom:
+                methods[name] = on_top_of(methods[base], each)
+
+
+def _baseline(params: Params) -> str:
+    """Phases on top of a base are controlled by that base."""
+    others = [name for name in params.optimizers if name != params.candidate]
+    if params.baseline:
+        return parse_value(one_of(*others), params.baseline, "baseline")
+    if (base := params.optimizer.base) in others:
+        return base
+    return default_baseline(params.optimizers, params.candidate)

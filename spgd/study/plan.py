@@ -9,7 +9,8 @@ from spgd.errors import UserError
 from spgd.store.arrays import Arrays
 from spgd.store.files import read_json
 from spgd.store.results import FORMAT, ResultFile, Run
-from spgd.study.cell import Optimizer, PlannedTask, Prepared, Traits
+from spgd.study.cell import Optimizer, PlannedTask, Prepared
+from spgd.study.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +55,12 @@ class Study:
     profile: str
     testbeds: dict[str, PlannedTestbed]
     candidate: str
+    baseline: str
+    """The optimizer that the controls rerun; empty if the candidate is alone."""
     custom: dict[str, Optimizer]
     """The user's own optimizers."""
+    base: str | None = None
+    """The optimizer that PGD, RPGD and SPGD step with, if not plain descent."""
     margins: dict[str, float]
     tuning: dict[str, Any]
     curvature_seeds: int = 1
@@ -78,12 +83,16 @@ def read_study() -> Study:
 
 
 def _testbed(tasks: list[dict], methods: dict[str, dict], **rest: Any) -> PlannedTestbed:
-    planned = [PlannedTask(prepared=Prepared(*task.pop("prepared")), **task) for task in tasks]
+    planned = [
+        PlannedTask(prepared=Prepared(*t.pop("prepared")), recipe=Recipe(**t.pop("recipe")), **t)
+        for t in tasks
+    ]
     return PlannedTestbed(tasks=planned, methods=_optimizers(methods), **rest)
 
 
 def _optimizers(entries: dict[str, dict]) -> dict[str, Optimizer]:
-    return {
-        name: Optimizer(traits=(traits := entry.pop("traits")) and Traits(**traits), **entry)
-        for name, entry in entries.items()
-    }
+    return {name: _optimizer(**entry) for name, entry in entries.items()}
+
+
+def _optimizer(base: dict[str, Any] | None, **rest: Any) -> Optimizer:
+    return Optimizer(base=_optimizer(**base) if base else None, **rest)

@@ -8,18 +8,27 @@ import torch
 
 from spgd.errors import UserError
 from spgd.store.sources import release
-from spgd.study.cell import LONGER, NUDGED, TUNED, TUNED_NUDGED, Arguments, PlannedTask, Prepared
+from spgd.study.cell import (
+    LONGER,
+    NUDGED,
+    TUNED,
+    TUNED_NUDGED,
+    Arguments,
+    Optimizer,
+    PlannedTask,
+    Prepared,
+)
 from spgd.study.checks import selected
 from spgd.study.costs import evaluations
 from spgd.study.custom import settings_path
 from spgd.study.metric import METRICS, metric_of
-from spgd.study.optimizers import REFERENCE
 from spgd.study.params import TESTBEDS, Params
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.solvers import plan_solvers
-from spgd.study.tuning import search_rounds
+from spgd.study.tuning import sobol_points
 from spgd.testbeds import convex
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+from spgd.training.schedule import UNSCHEDULABLE
 
 FIRST_TRIAL_SEED = 1_000_000
 # Every step of every cell is recorded, and the analysis holds the records in memory.
@@ -42,7 +51,9 @@ def plan_study(params: Params) -> Study:
         profile=params.profile,
         testbeds=testbeds,
         candidate=params.candidate,
-        custom={name: each for name, each in params.methods.items() if each.traits},
+        baseline=params.baseline or "",
+        custom={name: each for name, each in params.methods.items() if each.custom},
+        base=params.optimizer.base,
         margins=asdict(params.margins),
         tuning=asdict(params.tuning),
         curvature_seeds=params.curvature.seeds,
@@ -58,14 +69,18 @@ def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed
         unused = (seed for seed in count(FIRST_TRIAL_SEED) if seed not in testbed.seeds)
         trial_seeds = list(islice(unused, params.tuning.seeds))
         for each, method in methods.items():
-            if not isinstance(tasks[0].arguments[each].get("lr"), float):
+            # Its rivals would be tuned while its own rate stayed fixed.
+            if (own := method.base or method).has_rate and not (
+                tasks[0].arguments[each].get("lr") or own.space
+            ):
                 raise UserError(
-                    f"own_optimizers.{each}.arguments.lr: tuning needs a number to start from; "
-                    "give one, or set tuning.tasks to none"
+                    f"own_optimizers.{own.name}: tuning needs a rate to start from; give "
+                    "arguments.lr, name another argument under tune, or set tuning.tasks to none"
                 )
-            methods[each] = replace(
-                method, search=search_rounds(params.tuning.trials, method.spans)
-            )
+            methods[each] = replace(method, points=sobol_points(method, params.tuning.trials))
+    for method in (each for each in methods.values() if not each.schedulable):
+        if params.recipes[name].is_scheduled:
+            raise UserError(f"{name}.schedule: {(method.base or method).name} {UNSCHEDULABLE}")
     better = {metric: each.better for metric, each in METRICS.items()} | testbed.better
     return PlannedTestbed(
         name=name,
@@ -86,13 +101,12 @@ def _plan_task(
     def chosen_by(selection: Any) -> bool:
         return selected(selection, name, task.name, testbed.problem.large)
 
-    compared = {params.candidate, REFERENCE} <= {*optimizers}
-    nudged = REFERENCE in optimizers and chosen_by(params.controls.noise_floor)
-    costly = compared and params.methods[params.candidate].costly
+    compared = {params.candidate, params.baseline} <= {*optimizers}
+    nudged = params.baseline in optimizers and chosen_by(params.controls.noise_floor)
     tuned = testbed.tunable and chosen_by(params.tuning.tasks)
     variants = {
         NUDGED: nudged,
-        LONGER: costly and chosen_by(params.controls.equal_compute),
+        LONGER: compared and chosen_by(params.controls.equal_compute),
         TUNED: tuned,
         TUNED_NUDGED: tuned and nudged,
     }
@@ -104,10 +118,12 @@ def _plan_task(
         prepared=Prepared(name, task.data, testbed.problem.seeded_split),
         problem=_problem_path(name, testbed),
         setup=task.setup,
-        arguments={each: _arguments(params, testbed, task, each) for each in optimizers},
+        arguments={n: _arguments(params, name, task, params.methods[n]) for n in optimizers},
+        recipe=params.recipes[name],
         scores=[metric for metric in testbed.compared if not metric_of(metric).from_loss],
         device="cuda" if needs_gpu else params.device,
         large=testbed.problem.large,
+        pure=testbed.problem.pure,
         variants=[variant for variant, applies in variants.items() if applies],
         curvature=chosen_by(params.curvature.tasks),
         path_every=task.path_every,
@@ -120,15 +136,23 @@ def _problem_path(name: str, testbed: Testbed) -> str:
     return f"{settings_path(name)}.problem"  # The class itself may have no importable name.
 
 
-def _arguments(params: Params, testbed: Testbed, task: Task, optimizer: str) -> Arguments:
-    settings = {each.name: getattr(task.hyper, each.name) for each in fields(Hyperparameters)}
-    settings |= {
+def _arguments(params: Params, testbed: str, task: Task, method: Optimizer) -> Arguments:
+    overrides = {
         name: value
         for name, value in asdict(params.optimizer).items()
-        if value is not None and name not in testbed.grid
+        if value is not None and name not in params.blocks[testbed].grid
     }
-    method = params.methods[optimizer]
-    return {argument: settings[name] for argument, name in method.takes.items()} | method.arguments
+    settings = {each.name: getattr(task.hyper, each.name) for each in fields(Hyperparameters)}
+    settings |= overrides
+    for setting in (each for each in method.takes.values() if settings[each] is None):
+        raise UserError(f"{testbed}.{setting}: missing, but {method.name} needs it on {task.name}")
+    arguments = {name: settings[setting] for name, setting in method.takes.items()}
+    arguments |= method.arguments
+    if method.base:
+        own = _arguments(params, testbed, task, method.base)
+        return ({"lr": own.pop("lr")} if "lr" in own else {}) | arguments | {"base": own}
+    reached = {"n_p", "iter_p", "amp"} & {*arguments, *method.set_later} if method.perturbed else ()
+    return arguments | {name: value for name, value in overrides.items() if name in reached}
 
 
 def _check_size(params: Params, testbed: PlannedTestbed) -> None:
@@ -141,9 +165,10 @@ def _check_size(params: Params, testbed: PlannedTestbed) -> None:
 
     name, seeds = testbed.name, len(testbed.settings["seeds"])
     cells, trials = seeds * len(testbed.methods), params.tuning.trials * params.tuning.seeds
+    longer = steps(LONGER, params.candidate) if params.candidate in ("rpgd", "spgd") else 0
     totals = {
         f"{name}.steps": cells * steps(),
-        "controls": seeds * (steps(NUDGED) + steps(LONGER, params.candidate)),
+        "controls": seeds * (steps(NUDGED) + longer),
         "tuning.tasks": (cells + trials) * steps(TUNED),
     }
     for key, total in totals.items():

@@ -1,7 +1,7 @@
 """From the plan to its cells.
 
-Some cells follow from the results of others: how long SGD trains at equal compute, and which
-settings tuning tries next. So a task's cells become known in rounds, as results come in.
+Some cells follow from the results of others: how long the baseline trains at equal compute, and
+which settings tuning tries next. So a task's cells become known in rounds, as results come in.
 """
 
 import json
@@ -26,13 +26,11 @@ from spgd.study.cell import (
     Cell,
     Data,
     PlannedTask,
-    Recipe,
     training_code,
 )
-from spgd.study.optimizers import REFERENCE
 from spgd.study.outcome import has_diverged, outcome
 from spgd.study.plan import PlannedTestbed, Study
-from spgd.study.tuning import best_trial, scaled
+from spgd.study.tuning import Search
 from spgd.training.data import SPLIT
 
 Find = Callable[[list[Cell]], list[Arrays] | None]
@@ -51,28 +49,25 @@ class TaskCells:
 
     def runs(self, find: Find) -> Iterator[list[Cell]]:
         """The cells that are known so far, as a list over seeds for each optimizer and variant."""
-        variants = self.task.variants
+        variants, baseline = self.task.variants, self.study.baseline
         yield from map(self.cells, self.task.arguments)
         if NUDGED in variants:
-            yield self.cells(REFERENCE, NUDGED, Recipe(nudge=True))
-        if LONGER in variants and (traces := find(self.cells(self.study.candidate))):
-            # The mean, since seeds differ if the optimizer decides how often to evaluate.
-            costs = [each["gradient_evals"] + each["forward_evals"] for each in traces]
-            yield self.cells(REFERENCE, LONGER, Recipe(horizon=round(float(np.mean(costs)))))
+            yield self.cells(baseline, NUDGED, nudge=True)
+        if LONGER in variants and (horizon := self._equal_compute(find)):
+            yield self.cells(baseline, LONGER, horizon=horizon)
         if TUNED in variants:
             for optimizer in self.task.arguments:
                 yield from self._tuning(optimizer, find)
 
     def cells(
-        self,
-        name: str,
-        variant: str = "",
-        recipe: Recipe = Recipe(),  # noqa: B008  It is frozen.
-        arguments: Arguments | None = None,
+        self, name: str, variant: str = "", arguments: Arguments | None = None, **changes: Any
     ) -> list[Cell]:
-        task, testbed = self.task, self.testbed
+        """One for each seed, with those changes to the task's recipe."""
+        task, testbed, recipe = self.task, self.testbed, replace(self.task.recipe, **changes)
         optimizer = replace(testbed.methods[name], arguments=arguments or task.arguments[name])
         stacking = self.prepared["tasks"][task.name] if task.problem else {"size": 0, "width": 1}
+        # An instance that evaluates again could disturb the other seeds, unless the loss is pure.
+        alone = optimizer.stacking == "none" or (optimizer.stacking == "seeds" and not task.pure)
         seeds = testbed.trial_seeds if recipe.validation_share else testbed.settings["seeds"]
         shown = bool(task.problem and not variant)
         return [
@@ -83,7 +78,7 @@ class TaskCells:
                 seed=seed,
                 variant=variant,
                 data=self._data(seed),
-                width=stacking["width"] if optimizer.elementwise else 1,
+                width=1 if alone else stacking["width"],
                 size=stacking["size"],
                 code=self._code[name],
                 torch=self.study.torch,
@@ -93,34 +88,42 @@ class TaskCells:
             for place, seed in enumerate(seeds)
         ]
 
+    def _equal_compute(self, find: Find) -> int | None:
+        """The steps in which the baseline makes the candidate's evaluations, if those are more."""
+        ours, theirs = (find(self.cells(n)) for n in (self.study.candidate, self.study.baseline))
+        if not (ours and theirs):
+            return None
+        # Means, since seeds differ if an optimizer decides how often to evaluate.
+        costs = [np.mean([t["evaluations"].sum() for t in side]) for side in (ours, theirs)]
+        steps = len(theirs[0]["loss"])
+        return horizon if (horizon := round(steps * costs[0] / costs[1])) > steps else None
+
     def _tuning(self, name: str, find: Find) -> Iterator[list[Cell]]:
-        metric, rounds = self.testbed.compared[0], self.testbed.methods[name].search
+        metric, tuning = self.testbed.compared[0], self.study.tuning
         self._check_split(metric)
-        recipe = Recipe(validation_share=self.study.tuning["validation_share"])
-        best, tried, values = self.task.arguments[name], list[Arguments](), list[list[float]]()
-        for factors in rounds:
-            settings = [scaled(best, each) for each in factors]
+        method, higher = self.testbed.methods[name], metric in self.testbed.higher_is_better
+        search = Search(method, self.task.arguments[name], tuning["trials"], higher)
+        for settings in search.rounds():
             trials = [
-                self.cells(name, f"{TRIAL}-{number}", recipe, arguments)
-                for number, arguments in enumerate(settings, len(tried))
+                self.cells(name, f"{TRIAL}-{n}", each, validation_share=tuning["validation_share"])
+                for n, each in enumerate(settings, len(search.values))
             ]
             yield from trials
             for traces in map(find, trials):
                 if traces is None:
                     return
-                values.append([np.nan if has_diverged(t) else outcome(t)[metric] for t in traces])
-            tried += settings
-            chosen = best_trial(np.array(values), metric in self.testbed.higher_is_better)
-            best = tried[chosen]
+                values = [np.nan if has_diverged(t) else outcome(t)[metric] for t in traces]
+                search.values.append(values)
+        numbers, best = np.arange(len(search.tried)), search.tried[search.best]
         self.searches[name] = {
-            "arguments": np.array([json.dumps(each) for each in tried]),
-            "validation": np.array(values),
-            "sweep": np.arange(len(tried)) < len(rounds[0]),
-            "chosen": np.arange(len(tried)) == chosen,
+            "arguments": np.array([json.dumps(each) for each in search.tried]),
+            "validation": np.array(search.values),
+            "sweep": numbers < search.sweep,
+            "chosen": numbers == search.best,
         }
-        yield self.cells(name, TUNED, arguments=best)
-        if name == REFERENCE and TUNED_NUDGED in self.task.variants:
-            yield self.cells(name, TUNED_NUDGED, Recipe(nudge=True), best)
+        yield self.cells(name, TUNED, best)
+        if name == self.study.baseline and TUNED_NUDGED in self.task.variants:
+            yield self.cells(name, TUNED_NUDGED, best, nudge=True)
 
     def _check_split(self, metric: str) -> None:
         names = self._data(self.testbed.trial_seeds[0]).shapes.keys()
@@ -137,7 +140,10 @@ class TaskCells:
     @cached_property
     def _code(self) -> dict[str, str]:
         methods = self.testbed.methods
-        return {name: training_code(self.task, methods[name]) for name in self.task.arguments}
+        return {
+            name: training_code(self.task, replace(methods[name], arguments=arguments))
+            for name, arguments in self.task.arguments.items()
+        }
 
 
 def task_cells(study: Study, testbed: PlannedTestbed) -> list[TaskCells]:

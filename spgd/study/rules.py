@@ -103,7 +103,10 @@ LABEL = Rule(
 
 Seeds = Annotated[list[int], seed_list()]
 Steps = Annotated[int, STEPS]
-Candidates = Annotated[int, CANDIDATES]
+Rate = Annotated[float | None, or_null(POSITIVE)]
+Amplitude = Annotated[float | None, or_null(NON_NEGATIVE)]
+Candidates = Annotated[int | None, or_null(CANDIDATES)]
+Interval = Annotated[int | None, or_null(STEPS)]
 Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NON_NEGATIVE]
 Share = Annotated[float, number("from 0.05 to 0.95", lambda value: 0.05 <= value <= 0.95)]

@@ -16,19 +16,22 @@ from spgd.study.rules import NonNegative, Positive, Share, Steps, data_entry, in
 from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
+Batch = tuple[Tensor, Tensor]
+"""The places and values of some entries."""
+
 
 class Entries:
     """Each seed's known entries, as one block-diagonal sparse matrix sorted by row."""
 
-    def __init__(self, places: Tensor, values: Tensor, shape: Tensor) -> None:
+    def __init__(self, places: Tensor, values: Tensor, shape: list[int]) -> None:
         self.cells = len(places)
-        blocks = torch.arange(self.cells, device=places.device)[:, None, None] * shape
-        rows, columns = (places + blocks).flatten(0, 1).T.contiguous()
+        blocks = torch.arange(self.cells, device=places.device)[:, None]
+        rows, columns = ((places[..., axis] + blocks * shape[axis]).flatten() for axis in (0, 1))
         self.rows, by_row = rows.sort(stable=True)
         self.columns, self.values = columns[by_row], values.flatten()[by_row]
         sorted_columns, self.by_column = self.columns.sort(stable=True)
         self.rows_by_column = self.rows[self.by_column]
-        height, width = (self.cells * shape).tolist()
+        height, width = (self.cells * size for size in shape)
         self.row_starts = _starts(self.rows, height)
         self.column_starts = _starts(sorted_columns, width)
 
@@ -67,7 +70,7 @@ def _sparse_product(starts: Tensor, indices: Tensor, values: Tensor, dense: Tens
 
 
 class Factorisation(Problem):
-    pure = replayable = True
+    pure = dense_gradients = replayable = True
 
     def __init__(
         self,
@@ -81,36 +84,43 @@ class Factorisation(Problem):
         ridge: float,
     ) -> None:
         self.steps, self.ridge = steps, ridge
-        shape = torch.from_numpy(data[0]["shape"]).to(device)
-        self.train = Entries(stack(data, "train_x", device), stack(data, "train_y", device), shape)
+        self.shape = shape = data[0]["shape"].tolist()
+        self.places, self.values = stack(data, "train_x", device), stack(data, "train_y", device)
+        self.train = Entries(self.places, self.values, shape)
         self.test = Entries(stack(data, "test_x", device), stack(data, "test_y", device), shape)
         rngs = (torch.Generator().manual_seed(seed) for seed in seeds)
         factors = (
-            [init_std * torch.randn(size, rank, generator=rng) for size in shape.tolist()]
-            for rng in rngs
+            [init_std * torch.randn(size, rank, generator=rng) for size in shape] for rng in rngs
         )
         self.weights = stack_weights(factors, device)
 
-    def loss(self, batch: None) -> Tensor:
-        return _mean_square(self.train.errors(*self.weights))
+    def minibatch(self, rows: Tensor) -> Batch:
+        return self.places.take_along_dim(rows[..., None], 1), self.values.take_along_dim(rows, 1)
+
+    def loss(self, batch: Batch | None) -> Tensor:
+        return _mean_square(self._entries(batch).errors(*self.weights))
 
     def penalty(self) -> Tensor:
         left, right = (factor.square().mean(dim=(1, 2)) for factor in self.weights)
         return self.ridge * (left + right)
 
-    def loss_and_gradient(self, batch: None) -> LossAndGradient:
-        errors = self.train.errors(*self.weights)
-        products = self.train.products(errors, *self.weights)
+    def loss_and_gradient(self, batch: Batch | None) -> LossAndGradient:
+        errors = (entries := self._entries(batch)).errors(*self.weights)
+        products = entries.products(errors, *self.weights)
         gradients = [
             product.mul_(2 / errors.shape[1]).add_(factor, alpha=2 * self.ridge / factor[0].numel())
             for product, factor in zip(products, self.weights, strict=True)
         ]
         loss = _mean_square(errors)
-        return LossAndGradient(loss + self.penalty(), loss, gradients)
+        # Escape is judged on all entries, since a minibatch's loss can fall by chance.
+        return LossAndGradient(loss + self.penalty(), self.loss(None) if batch else loss, gradients)
 
     def scores(self) -> dict[str, Tensor]:
         test_mse = _mean_square(self.test.errors(*self.weights))
         return {"train_mse": self.loss(None), "test_rmse": test_mse.sqrt()}
+
+    def _entries(self, batch: Batch | None) -> Entries:
+        return Entries(*batch, self.shape) if batch else self.train
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
 class LogisticRegression(Problem):
-    pure = replayable = True
+    pure = dense_gradients = replayable = True
 
     def __init__(
         self,
@@ -34,20 +34,26 @@ class LogisticRegression(Problem):
         self.optimum = stack(data, "logistic_optimum", device)
         self.weights = stack_weights(([torch.tensor(start)] for _ in seeds), device)
 
-    def loss(self, batch: None) -> Tensor:
-        return -functional.logsigmoid(self._margins()).sum(dim=1)
+    def minibatch(self, rows: Tensor) -> tuple[Tensor]:
+        return (self.signed_points.take_along_dim(rows[..., None], dim=1),)
+
+    def loss(self, batch: tuple[Tensor] | None) -> Tensor:
+        """A sum over all points, which a minibatch estimates."""
+        (points,) = batch or (self.signed_points,)
+        total = -functional.logsigmoid(self._margins(points)).sum(dim=1)
+        return total * (self.train_size / points.shape[1]) if batch else total
 
     def penalty(self) -> Tensor:
         return self.ridge * self.weights[0].square().sum(dim=1)
 
     def scores(self) -> dict[str, Tensor]:
         return {
-            "train_accuracy": (self._margins() > 0).double().mean(dim=1),
+            "train_accuracy": (self._margins(self.signed_points) > 0).double().mean(dim=1),
             "distance": torch.linalg.vector_norm(self.weights[0] - self.optimum, dim=1),
         }
 
-    def _margins(self) -> Tensor:
-        return (self.signed_points * self.weights[0][:, None]).sum(dim=2)
+    def _margins(self, points: Tensor) -> Tensor:
+        return (points * self.weights[0][:, None]).sum(dim=2)
 
 
 @dataclass(frozen=True, kw_only=True)

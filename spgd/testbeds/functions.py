@@ -10,9 +10,11 @@ from torch import Tensor
 
 from spgd.store.arrays import Arrays
 from spgd.study.rules import (
+    Amplitude,
     Candidates,
-    NonNegative,
+    Interval,
     Positive,
+    Rate,
     Steps,
     integer,
     list_of,
@@ -27,7 +29,7 @@ BLOCK = 100_000
 
 
 class Minimisation(Problem):
-    pure = replayable = True
+    pure = dense_gradients = replayable = True
 
     def __init__(
         self,
@@ -61,9 +63,9 @@ class Minimisation(Problem):
 @dataclass(frozen=True, kw_only=True)
 class FunctionSettings:
     box: Positive
-    lr: Positive
-    adam_lr: Positive
-    amp: NonNegative
+    lr: Rate = None
+    adam_lr: Rate = None
+    amp: Amplitude = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +76,8 @@ class Settings(Testbed):
     names: Annotated[list[str], list_of(one_of(*FUNCTIONS))]
     dimensions: Annotated[list[int], list_of(integer(2, 100_000))]
     steps: Steps
-    n_p: Candidates
-    iter_p: Steps
+    n_p: Candidates = None
+    iter_p: Interval = None
     success_below: Positive
     rastrigin: FunctionSettings
     ackley: FunctionSettings

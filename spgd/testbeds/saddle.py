@@ -20,7 +20,7 @@ class StrictSaddle(Problem):
     gradient descent multiplies the first coordinate by `1 + lr * unstable`.
     """
 
-    pure = replayable = True
+    pure = dense_gradients = replayable = True
 
     def __init__(
         self,

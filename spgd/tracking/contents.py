@@ -78,7 +78,7 @@ def _records(
     task, settings = run.task, testbed.settings
     scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
     curves = {name: curve(run, name, CURVE_POINTS) for name in ("loss", "grad_norm", *scores)}
-    shared = task.setup | run.arguments | {"data": task.data}
+    shared = task.setup | task.recipe.settings | run.arguments | {"data": task.data}
     shared |= {"variant": run.variant} if run.variant else {}
     shared |= {name: settings[name] for name in _ANALYSIS_SETTINGS if name in settings}
     for cell, seed in enumerate(run.traces["seed"].tolist()):

@@ -1,158 +1,190 @@
-"""Handing a problem's weights and gradients to an optimizer."""
+"""Handing a problem's weights and gradients to optimizers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from spgd.errors import UserError
 from spgd.optim.perturbed import PerturbedDescent
-from spgd.optim.scoring import PointScore
-from spgd.study.cell import Traits
+from spgd.optim.scoring import PointScore, Score
+from spgd.optim.stepping import is_identical, take_step
+from spgd.optim.streams import stream_seed
 from spgd.testbeds.core.problem import LossAndGradient, Problem
+from spgd.training.averaging import evaluation_switch
+from spgd.training.devices import seed_globally
+from spgd.training.evaluator import Evaluator
+from spgd.training.second_order import attach_graph
 
-Build = Callable[[list[Tensor]], torch.optim.Optimizer]
+Build = Callable[[list[Tensor], int | list[int]], Optimizer]
+"""From the weights, and the seed or seeds that they belong to."""
 
 
-class Driver:
-    """For the built-in optimizers, which call the closure once, first, and step in place."""
+class Driver(Protocol):
+    problem: Problem
+    flat: bool
+    """Whether it takes a stack's gradient as one tensor."""
+    optimizers: list[Optimizer]
 
-    def __init__(self, problem: Problem, build: Build) -> None:
+    def step(self, evaluator: Evaluator) -> None: ...
+
+    def evaluation_weights(self) -> AbstractContextManager[bool]:
+        """A context in which the weights are those to score. It yields whether they differ."""
+
+
+class StackDriver:
+    """One optimizer for all seeds. It is one that is known to couple no two numbers."""
+
+    def __init__(self, problem: Problem, build: Build, seeds: list[int], by_layer: bool) -> None:
         self.problem = problem
-        self.params = self._params()
-        self.optimizer = build(self.params)
-        self.take_step = self._step_method()
+        self.flat = (
+            problem.stacked
+            and not by_layer
+            and (problem.dense_gradients or len(problem.weights) == 1)
+        )
+        if self.flat:
+            self.params = [problem.position]
+        elif problem.stacked:
+            self.params = [weight.detach().requires_grad_() for weight in problem.weights]
+        else:
+            self.params = problem.weights
+        self.optimizers = [optimizer := build(self.params, seeds if problem.stacked else seeds[0])]
+        # Without torch's wrapper for hooks and profiling, which is a fifth of a small step.
+        step = type(optimizer).step
+        self.bare_step = partial(getattr(step, "__wrapped__", step), optimizer)
 
-    def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
+    def step(self, evaluator: Evaluator) -> None:
         def closure() -> Tensor:
-            measured = evaluate()
+            measured = evaluator.gradient()
             for param, gradient in zip(self.params, measured.gradients, strict=True):
                 param.grad = gradient
+            evaluator.clip_gradients(self.params, evaluator.norm)
             return measured.objective
 
-        self._call(closure, batch)
-
-    @contextmanager
-    def eval_mode(self) -> Iterator[None]:
-        """While the weights are measured."""
-        modes = {each: each.training for root in self.problem.modules() for each in root.modules()}
-        for module in self.problem.modules():
-            module.eval()
-        yield
-        for module, training in modes.items():
-            module.training = training
-
-    @property
-    def resumable(self) -> bool:
-        return self.problem.pure or self.problem.resumable
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "tensors": [tensor.detach().clone() for tensor in self._tensors()],
-            "optimizer": self.optimizer.state_dict(),
-            "random": torch.get_rng_state(),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        for tensor, saved in zip(self._tensors(), state["tensors"], strict=True):
-            tensor.detach().copy_(saved)
-        self.optimizer.load_state_dict(state["optimizer"])
-        torch.set_rng_state(state["random"])
-
-    def _tensors(self) -> list[Tensor]:
-        buffers = (buffer for module in self.problem.modules() for buffer in module.buffers())
-        return [*self.problem.weights, *buffers]
-
-    def _step_method(self) -> Callable[..., object]:
-        """Without torch's wrapper for hooks and profiling, which is a fifth of a small step."""
-        step = type(self.optimizer).step
-        return partial(getattr(step, "__wrapped__", step), self.optimizer)
-
-    def _params(self) -> list[Tensor]:
-        return [self.problem.position] if self.problem.stacked else self.problem.weights
-
-    def _call(self, closure: Callable[[], Any], batch: Any) -> None:
         for param in self.params:
             param.grad = None
-        if not isinstance(self.optimizer, PerturbedDescent):
-            self.take_step(closure)
-        elif self.problem.pure and self.problem.stacked and self.params[0] is self.problem.position:
-            self.take_step(closure, PointScore(partial(self.problem.objective_at, batch)))
+        if isinstance(self.optimizers[0], PerturbedDescent):
+            self.bare_step(closure, self._score(evaluator))
         else:
-            self.take_step(closure, lambda: self.problem.objective(batch)[0])
-
-
-class CustomDriver(Driver):
-    """For any optimizer. Unless element-wise, it sees one model's weights, layer by layer."""
-
-    def __init__(self, problem: Problem, build: Build, name: str, traits: Traits) -> None:
-        self.traits, self.failed = traits, False
-        try:
-            super().__init__(problem, build)
-        except (TypeError, ValueError) as error:
-            raise UserError(f"own_optimizers: {name} cannot be built here: {error}") from None
-        self.storages = [param.detach() for param in self.params]
-        self._switch("train")
-
-    def step(self, evaluate: Callable[[], LossAndGradient], batch: Any) -> None:
-        last: list[LossAndGradient] = []
-
-        def closure() -> Tensor:
-            self._restore_storage()
-            last[:] = [measured := evaluate()]
-            for param, gradient in zip(self.params, self._split(measured), strict=True):
-                # A copy, since a replayed graph would overwrite what the optimizer keeps.
-                param.grad = torch.empty_like(param).copy_(gradient.view_as(param))
-            return measured.objective.sum()
-
-        if self.failed or self.traits.closure != "first":
             closure()
+            self.bare_step()
+
+    @contextmanager
+    def evaluation_weights(self) -> Iterator[bool]:
+        yield False
+
+    def _score(self, evaluator: Evaluator) -> Score:
+        if self.flat and self.problem.pure:
+            return PointScore(evaluator.losses)
+        if not (self.problem.stacked and self.problem.pure and self.problem.dense_gradients):
+            return evaluator.loss
+
+        def losses(*points: Tensor) -> Tensor:
+            grouped = (p for group in self.optimizers[0].param_groups for p in group["params"])
+            own = dict(zip(grouped, points, strict=True))
+            return evaluator.losses(torch.cat([own[p].flatten(2) for p in self.params], dim=2))
+
+        return PointScore(losses)
+
+
+class SeedDriver:
+    """For any optimizer. Each seed has its own, which sees that seed's weights layer by layer."""
+
+    def __init__(self, problem: Problem, build: Build, seeds: dict[int, int], graph: bool) -> None:
+        """`seeds` maps the lanes that hold a cell to their seeds. `graph` is `create_graph`."""
+        self.problem, self.flat = problem, False
+        self.runs = [_SeedRun(problem, build, lane, seed, graph) for lane, seed in seeds.items()]
+        self.optimizers = [run.optimizer for run in self.runs]
+
+    def step(self, evaluator: Evaluator) -> None:
+        # A phase moves the weights before the gradient is taken. Such a run is never stacked.
+        perturbs = isinstance(self.optimizers[0], PerturbedDescent)
+        # A replayed graph may overwrite this, but not in the lanes of seeds that have yet to move.
+        measured = None if perturbs else evaluator.gradient()
+        for run in self.runs:
+            run.step(evaluator, measured)
+
+    @contextmanager
+    def evaluation_weights(self) -> Iterator[bool]:
+        with ExitStack() as stack:
+            moved = [stack.enter_context(run.evaluation_weights()) for run in self.runs]
+            yield any(moved)
+
+
+class _SeedRun:
+    def __init__(self, problem: Problem, build: Build, lane: int, seed: int, graph: bool) -> None:
+        self.lane, self.seed, self.stacked, self.graph = lane, seed, problem.stacked, graph
+        self.params, self.failed = problem.weights, False
+        if problem.stacked:
+            self.params = [nn.Parameter(weight.detach()[lane]) for weight in problem.weights]
+        self.storages = [param.detach() for param in self.params]
+        seed_globally(stream_seed(seed, "optimizer"), self.params[0].device)
+        self.optimizer = build(list(self.params), seed)
+        self.switch = evaluation_switch(self.optimizer)
+        getattr(self.optimizer, "train", lambda: None)()
+        self._restore_storage()
+
+    def step(self, evaluator: Evaluator, measured: LossAndGradient | None) -> None:
         try:
             if not self.failed:
-                self._call(closure, batch)
+                self._step(evaluator, measured)
         except Exception:
             # A factorisation or line search may give up on numbers that have overflowed.
-            if not last or all(each.square().sum().isfinite() for each in last[0].gradients):
+            if not self._has_overflowed():
                 raise
             self.failed = True
             for param in self.params:
                 param.detach().fill_(torch.nan)
         self._restore_storage()
+        if evaluator.step == evaluator.recorder.steps:  # Nothing has taken this step's gradient.
+            evaluator.gradient()
+
+    def _step(self, evaluator: Evaluator, measured: LossAndGradient | None) -> None:
+        def evaluate() -> Tensor:
+            self._restore_storage()
+            return self._receive(evaluator, evaluator.gradient(self.lane))
+
+        # What it draws then depends neither on its neighbours nor on an interruption.
+        seed_globally(stream_seed(self.seed, "optimizer", evaluator.step), self.params[0].device)
+        if measured:
+            receive = partial(self._receive, evaluator, measured)
+            take_step(self.optimizer, self.params, receive(), evaluate, receive)
+        else:
+            self.optimizer.zero_grad()
+            evaluate.score = evaluator.loss  # type: ignore[attr-defined]
+            self.optimizer.step(evaluate)  # type: ignore[arg-type]
+
+    def _receive(self, evaluator: Evaluator, measured: LossAndGradient) -> Tensor:
+        """Take copies of this seed's gradients, and return its loss."""
+        for param, gradient in zip(self.params, measured.gradients, strict=True):
+            if gradient is None or not self.stacked:
+                param.grad = None if gradient is None else gradient.clone()
+            else:
+                _accumulate(param, gradient[self.lane].clone(memory_format=torch.contiguous_format))
+        evaluator.clip_gradients(self.params)
+        if self.graph:
+            attach_graph(self.params, evaluator.hessian_product)
+        return measured.objective.flatten()[self.lane].clone()
 
     @contextmanager
-    def eval_mode(self) -> Iterator[None]:
-        self._switch("eval")
-        with super().eval_mode():
-            yield
-        self._switch("train")
+    def evaluation_weights(self) -> Iterator[bool]:
+        if not self.switch or self._has_overflowed():
+            yield False
+            return
+        before = [storage.clone() for storage in self.storages]
+        with self.switch():
+            self._restore_storage()
+            yield not all(map(is_identical, before, self.storages))
+        self._restore_storage()
+        for storage, value in zip(self.storages, before, strict=True):
+            storage.copy_(value)  # Switching back is exact only to rounding.
 
-    @property
-    def resumable(self) -> bool:
-        return super().resumable and self.traits.resumable and not self.failed
-
-    def _step_method(self) -> Callable[..., object]:
-        return lambda *closures: self.optimizer.step(*closures)
-
-    def _params(self) -> list[Tensor]:
-        if self.traits.elementwise or not self.problem.stacked:
-            return super()._params()
-        return [nn.Parameter(weight[0]) for weight in self.problem.weights]
-
-    def _split(self, measured: LossAndGradient) -> Any:
-        if not self.problem.stacked or len(self.params) == 1:
-            return measured.gradients
-        return measured.gradients[0][0].split([param.numel() for param in self.params])
-
-    def _call(self, closure: Callable[[], Any], batch: Any) -> None:
-        if self.traits.closure == "first":
-            super()._call(closure, batch)
-        elif self.traits.closure == "later":
-            self.take_step(closure)
-        else:
-            self.take_step()
+    def _has_overflowed(self) -> bool:
+        tensors = (each for param in self.params for each in (param, param.grad))
+        return not all(each.square().sum().isfinite() for each in tensors if each is not None)
 
     def _restore_storage(self) -> None:
         """`p.data = …` gives a weight new memory, where the problem would not see it."""
@@ -160,8 +192,12 @@ class CustomDriver(Driver):
             if param.data_ptr() != storage.data_ptr():
                 param.data = storage.copy_(param.detach())
 
-    def _switch(self, mode: str) -> None:
-        """Schedule-free optimizers keep one point for gradients and another for use."""
-        if callable(switch := getattr(self.optimizer, mode, None)):
-            switch()
-            self._restore_storage()
+
+def _accumulate(param: Tensor, gradient: Tensor) -> None:
+    """Through autograd, which is slower, if the weight has hooks or that cannot be told."""
+    hooks = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    if any(getattr(param, name, True) for name in hooks):
+        param.grad = None
+        param.backward(gradient)
+    else:
+        param.grad = gradient

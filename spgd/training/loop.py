@@ -1,8 +1,9 @@
 """The one training loop, for every testbed and optimizer."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
@@ -11,14 +12,23 @@ import torch
 from torch import Tensor
 
 from spgd.errors import Stopped, UserError
-from spgd.optim.streams import stream_seed
+from spgd.optim.perturbed import PerturbedDescent
+from spgd.optim.scoring import restoring
 from spgd.store.arrays import Arrays
 from spgd.store.checkpoints import Checkpoint
-from spgd.testbeds.core.problem import LossAndGradient, Problem, flatten
-from spgd.training import devices
-from spgd.training.cuda_graph import CudaGraph
+from spgd.study.recipe import Recipe
+from spgd.training.averaging import (
+    REFRESH_BATCHES,
+    evaluation_switch,
+    refresh_statistics,
+    running_norms,
+)
+from spgd.training.batches import batches
 from spgd.training.drivers import Driver
+from spgd.training.evaluator import Evaluator
 from spgd.training.recorder import Recorder
+from spgd.training.resuming import driver_state, restore_driver
+from spgd.training.schedule import scheduled
 
 SCORE_POINTS = 50
 PROGRESS_POINTS = 100
@@ -26,6 +36,7 @@ PROGRESS_POINTS = 100
 
 def train(
     driver: Driver,
+    recipe: Recipe,
     seeds: list[int],
     path_every: int | None = None,
     report: Callable[[float], None] = lambda done: None,
@@ -39,73 +50,71 @@ def train(
     each step, while the weights are those that its gradient was taken at. With `stop`, it ends
     after that many steps, which are the same as those of the whole run.
     """
-    problem, cells = driver.problem, len(seeds)
-    recorder, stop = Recorder(driver, cells), stop or problem.steps
+    problem, stop = driver.problem, stop or driver.problem.steps
+    steps = enumerate(batches(problem, seeds, recipe.batch_size))
+    recorder = Recorder(problem, len(seeds))
+    evaluator = Evaluator(recorder, seeds[0], driver.flat, recipe.clip, watch)
     epochs = math.ceil(problem.steps / problem.steps_per_epoch)
     score_every = math.ceil(epochs / SCORE_POINTS) * problem.steps_per_epoch
-    report_every = math.ceil(epochs / PROGRESS_POINTS) if problem.stacked else 1
-    measure: Callable[[Any], tuple[LossAndGradient, Tensor]] = partial(_gradient_and_norm, problem)
-    if problem.replayable and devices.records_graphs(recorder.device):
-        measure = CudaGraph(measure)
+    report_every = math.ceil(problem.steps / PROGRESS_POINTS) if problem.stacked else 1
+    refreshes = running_norms(problem) and evaluation_switch(driver.optimizers[0])
+    recent = deque[Any](maxlen=REFRESH_BATCHES if refreshes else 1)
 
-    def evaluate(step: int, batch: Any) -> LossAndGradient:
-        measured, norm = measure(batch)
-        if step == 0 and measured.objective.numel() != cells:
-            raise UserError(
-                f"{type(problem).__name__}.loss must return a value for each of its {cells} seeds, "
-                f"not a tensor of shape {tuple(measured.objective.shape)}"
-            )
-        recorder.gradient_evals += 1
-        if step == recorder.steps:  # An optimizer may ask again within the step.
-            recorder.record_step(measured, norm)
-            watch(step)
-        return measured
-
-    batches = enumerate(problem.batches())
     if checkpoint and (saved := checkpoint.load()):
         recorder.restore(saved["recorder"])
-        next(islice(batches, recorder.steps, recorder.steps), None)
-        driver.restore(saved["driver"])
+        recent.extend(batch for _, batch in islice(steps, recorder.steps))
+        restore_driver(driver, saved["driver"])
         print(f"{checkpoint.cells[0].task.name} goes on from step {recorder.steps:,}.", flush=True)
     else:
-        recorder.record_scores(0)
-    for step, batch in batches:
+        recorder.record_scores(0, lambda: _scores(driver, recent))
+    for step, batch in steps:
         if path_every and step % path_every == 0:
             recorder.record_position()
-        if not problem.pure:
-            # Dropout draws from the global generator, which an optimizer may have used.
-            devices.seed_globally(stream_seed(seeds[0], "dropout", step), recorder.device)
-        driver.step(partial(evaluate, step, batch), batch)
+        recent.append(batch)
+        evaluator.begin(step, batch)
+        if recipe.is_scheduled:
+            with scheduled(driver.optimizers, recipe, step, problem.steps):
+                driver.step(evaluator)
+        else:
+            driver.step(evaluator)
         if (done := step + 1) % score_every == 0 or done == stop:
-            recorder.record_scores(done)
+            recorder.record_scores(done, lambda: _scores(driver, recent))
         if done % report_every == 0:
             report(done / problem.steps)
         if done == stop:
             break
         if checkpoint and checkpoint.due:
-            resumable = driver.resumable
-            state = {"driver": driver.state(), "recorder": recorder.state()} if resumable else None
-            checkpoint.save(state, recorder.so_far())
+            state = driver_state(driver)
+            checkpoint.save(
+                state and {"driver": state, "recorder": recorder.state()}, recorder.so_far()
+            )
             if checkpoint.stopping():
                 raise Stopped
     else:
         raise UserError(f"{type(problem).__name__}.batches must yield self.steps batches")
     if path_every:
         recorder.record_position()
-    return recorder.traces() | _counters(driver.optimizer, cells)
+    return recorder.traces() | _phases(driver, len(seeds))
 
 
-def _gradient_and_norm(problem: Problem, batch: Any) -> tuple[LossAndGradient, Tensor]:
-    """The gradient in the shape of the optimizer's tensors, and its norm for each cell."""
-    objective, loss, gradients = measured = problem.loss_and_gradient(batch)
-    if not problem.stacked:
-        return measured, torch.nn.utils.get_total_norm(gradients)
-    flat = flatten(gradients)
-    return LossAndGradient(objective, loss, [flat]), torch.linalg.vector_norm(flat, dim=1)
+@torch.no_grad()
+def _scores(driver: Driver, recent: Sequence[Any]) -> dict[str, Tensor]:
+    """Before the first step, no optimizer has averaged weights."""
+    problem = driver.problem
+    with ExitStack() as stack:
+        moved = stack.enter_context(driver.evaluation_weights()) if recent else False
+        if moved and running_norms(problem):
+            stack.enter_context(restoring(problem.weights, problem.modules()))
+            refresh_statistics(problem, recent)
+        stack.enter_context(problem.eval_mode())
+        return {name: torch.as_tensor(y).clone() for name, y in problem.scores().items()}
 
 
-def _counters(optimizer: torch.optim.Optimizer, cells: int) -> Arrays:
+def _phases(driver: Driver, cells: int) -> Arrays:
+    optimizer = driver.optimizers[0]
     return {
-        name: np.full(cells, getattr(optimizer, name, 0))
-        for name in ("phases", "accepted", "forward_evals")
+        name: np.full(
+            cells, getattr(optimizer, name) if isinstance(optimizer, PerturbedDescent) else 0
+        )
+        for name in ("phases", "accepted")
     }

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from torch import Tensor
 
 from spgd.store.arrays import Arrays
 from spgd.store.results import SCORE
-from spgd.testbeds.core.problem import LossAndGradient
-from spgd.training.drivers import Driver
+from spgd.testbeds.core.problem import LossAndGradient, Problem
 
 LIVE_POINTS = 200
 
@@ -19,10 +19,11 @@ LIVE_POINTS = 200
 class Recorder:
     """Gathers traces on the training device, so that no step waits for the host."""
 
-    def __init__(self, driver: Driver, cells: int) -> None:
-        self.driver, self.cells = driver, cells
-        self.problem = problem = driver.problem
-        self.steps = self.gradient_evals = 0
+    def __init__(self, problem: Problem, cells: int) -> None:
+        self.problem, self.cells = problem, cells
+        self.steps = self.forward_evals = 0
+        self.evaluations = np.ones((problem.steps, cells), np.int32)
+        """Those of each step, with or without a gradient."""
         self.device = problem.weights[0].device
         names = ["loss", "grad_norm"] + ([] if problem.penalty() is None else ["data_loss"])
         self.curves = {name: problem.weights[0].new_empty(problem.steps, cells) for name in names}
@@ -36,14 +37,13 @@ class Recorder:
         if "data_loss" in self.curves:
             self.curves["data_loss"][step] = measured.loss
 
-    @torch.no_grad()
-    def record_scores(self, step: int) -> None:
+    def count_forward(self, step: int, count: int) -> None:
+        self.evaluations[step] += count
+        self.forward_evals += count
+
+    def record_scores(self, step: int, scores: Callable[[], dict[str, Tensor]]) -> None:
         self.seconds += self._now() - self.started
-        with self.driver.eval_mode():
-            scores = self.problem.scores().items()
-            self.scores[step] = {
-                name: torch.as_tensor(y).reshape(self.cells).clone() for name, y in scores
-            }
+        self.scores[step] = {name: y.reshape(self.cells) for name, y in scores().items()}
         self.started = self._now()
 
     def record_position(self) -> None:
@@ -53,11 +53,13 @@ class Recorder:
         return {
             "curves": {name: curve[: self.steps].clone() for name, curve in self.curves.items()},
             "seconds": self.seconds + self._now() - self.started,
-            **{name: getattr(self, name) for name in ("steps", "gradient_evals", "scores", "path")},
+            "evaluations": torch.tensor(self.evaluations[: self.steps]),
+            **{name: getattr(self, name) for name in ("steps", "forward_evals", "scores", "path")},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.steps, self.gradient_evals = state["steps"], state["gradient_evals"]
+        self.steps, self.forward_evals = state["steps"], state["forward_evals"]
+        self.evaluations[: self.steps] = state["evaluations"].numpy()
         for name, curve in state["curves"].items():
             self.curves[name][: self.steps] = curve
         self.scores, self.path = state["scores"], [each.to(self.device) for each in state["path"]]
@@ -78,7 +80,7 @@ class Recorder:
         ]
 
     def traces(self) -> Arrays:
-        problem = self.problem
+        problem, counts = self.problem, self.evaluations[: self.steps].T
         finite = [
             weight.isfinite().reshape(self.cells, -1).all(dim=1) for weight in problem.weights
         ]
@@ -92,7 +94,9 @@ class Recorder:
             tensors["path"] = torch.stack(self.path, dim=1)
         return {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | {
             "score_steps": np.tile(list(self.scores), (self.cells, 1)),
-            "gradient_evals": np.full(self.cells, self.gradient_evals),
+            "evaluations": counts.astype(np.min_scalar_type(counts.max())),
+            "gradient_evals": counts.sum(axis=1) - self.forward_evals,
+            "forward_evals": np.full(self.cells, self.forward_evals),
             "steps_per_epoch": np.full(self.cells, problem.steps_per_epoch),
             "seconds": np.full(self.cells, self.seconds / self.cells),
         }

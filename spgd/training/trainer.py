@@ -1,24 +1,26 @@
 """Training a stack of cells: build its problem and optimizer, run the loop, split the traces."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from spgd.errors import UserError
-from spgd.optim.perturbed import PerturbedDescent
+from spgd.errors import Stopped, UserError, explain, own_frames
 from spgd.store.arrays import Arrays
 from spgd.store.checkpoints import Checkpoint
 from spgd.store.loading import resolve
 from spgd.store.results import SCORE
-from spgd.study.cell import Cell
+from spgd.study.cell import TRIAL, Cell
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
 from spgd.training.devices import describe_device, seed_globally, set_up
-from spgd.training.drivers import CustomDriver, Driver
+from spgd.training.drivers import Driver, SeedDriver, StackDriver
 from spgd.training.loop import train
+from spgd.training.optimizers import ADVICE, build_optimizer
+from spgd.training.resuming import CannotResume
 from spgd.training.stacks import Stack
 
 SPARE_NUMBERS = 250_000
@@ -34,6 +36,31 @@ def train_stack(
     report: Callable[[float], None] = lambda done: None,
     checkpoint: Checkpoint | None = None,
 ) -> Trained:
+    cell = stack.first
+    try:
+        try:
+            return _train_stack(stack, device, report, checkpoint)
+        except CannotResume:
+            assert checkpoint
+            name = cell.optimizer.name
+            print(f"{cell.task.name} starts anew, because {name}'s state_dict is incomplete.")
+            checkpoint.remove()
+            return _train_stack(stack, device, report, checkpoint)
+    except (Stopped, UserError, OSError):
+        raise
+    except Exception as error:
+        # Where none of the user's own code is at fault, a library's may need other weights.
+        custom = (cell.optimizer.base or cell.optimizer).custom
+        advice = f"; {ADVICE}" if custom and not own_frames(error) else ""
+        run = f", in its run {cell.variant} with {cell.optimizer.arguments}" * bool(cell.variant)
+        raise UserError(
+            f"{cell.optimizer.name} failed on {cell.task.name}{run}: {explain(error)}{advice}"
+        ) from error
+
+
+def _train_stack(
+    stack: Stack, device: str, report: Callable[[float], None], checkpoint: Checkpoint | None
+) -> Trained:
     task, data = stack.first.task, list(map(cell_data, stack.cells))
     driver = build_driver(stack, data, torch.device(device))
     problem = driver.problem
@@ -42,7 +69,10 @@ def train_stack(
     if path_every and size * problem.steps / path_every > SPARE_NUMBERS:
         path_every = path_every if any(cell.keep_path for cell in stack.cells) else None
 
-    traces = train(driver, [cell.seed for cell in stack.lanes], path_every, report, checkpoint)
+    seeds = [cell.seed for cell in stack.lanes]
+    traces = train(driver, stack.first.recipe, seeds, path_every, report, checkpoint)
+    if isinstance(driver, SeedDriver):  # Empty lanes have no optimizer, and take little time.
+        traces["seconds"] *= len(seeds) / len(stack.cells)
     for name in task.scores:
         if SCORE + name not in traces:
             raise UserError(f"{name} is compared, but {type(problem).__name__}.scores lacks it")
@@ -76,14 +106,19 @@ def build_driver(stack: Stack, data: list[Arrays], device: torch.device) -> Driv
             # The number after 0 is too small for a CPU's fast arithmetic.
             param.copy_(param.nextafter(torch.where(param == 0, param, torch.inf)))
 
-    optimizer, traits = resolve(cell.optimizer.path), cell.optimizer.traits
-    arguments = dict(cell.optimizer.arguments)
-    if isinstance(optimizer, type) and issubclass(optimizer, PerturbedDescent):
-        arguments["seed"] = seeds if problem.stacked and not traits else seeds[0]
-    build = partial(optimizer, **arguments)
-    if traits:
-        return CustomDriver(problem, build, cell.optimizer.name, traits)
-    return Driver(problem, build)
+    def build(params: list[Tensor], seed: int | list[int]) -> torch.optim.Optimizer:
+        try:
+            return build_optimizer(cell.optimizer, params, seed)
+        except (ValueError, AssertionError):
+            if not cell.variant.startswith(TRIAL):
+                raise
+            # The search has gone where the optimizer refuses to go. That trial diverges.
+            return torch.optim.SGD(params, lr=math.nan)
+
+    if cell.optimizer.stacking in ("flat", "layers"):
+        return StackDriver(problem, build, seeds, by_layer=cell.optimizer.stacking == "layers")
+    by_lane = {each.lane: each.seed for each in stack.cells}
+    return SeedDriver(problem, build, by_lane, (cell.optimizer.base or cell.optimizer).create_graph)
 
 
 def build_problem(
@@ -101,4 +136,6 @@ def build_problem(
     data = [{name: array.copy("K") for name, array in arrays.items()} for arrays in data]
     problem = kind(seeds, data, device, **setup)  # type: ignore[call-arg]
     problem.check()
+    if "train_y" in data[0] and not hasattr(problem, "train_size"):
+        problem.train_size = len(data[0]["train_y"])
     return problem

@@ -90,10 +90,9 @@ def test_the_report_is_about_the_users_optimizer_and_table(study):
     assert f"<td>{html.escape(TABLE)}</td>" in page
     assert "SPGD" not in study.text("report/report.tex")
     paired = study.table("paired")
-    assert set(zip(paired["candidate"], paired["baseline"], strict=True)) == {
-        ("sign", "sgd"),
-        ("sign", "adam"),
-    }
+    assert set(zip(paired["candidate"], paired["baseline"], strict=True)) == {("sign", "adamw")}
+    assert "linear warm-up over 5% of the steps and cosine decay to 0%" in page
+    assert {run.data.params.get("schedule") for run in study.runs()} == {"cosine", None}
     assert set(paired["task"]) == {"moons", f"'{TABLE}"}  # Not a formula to a spreadsheet.
     assert study.table("trials").query("optimizer == 'sign'")["decay"].nunique() > 1
     assert {run.data.params["task"] for run in study.runs()} == {"moons", TABLE}
@@ -127,7 +126,7 @@ def test_editing_a_file_retrains_only_what_uses_it(copy):
     assert main_cells(copy.run("dvc", "repro", "train")) == {"moons-sign", "tabular-sign"}
 
     write_table(copy.root / TABLE, rows=170)
-    expected = {f"tabular-{name}" for name in ("sgd", "adam", "sign")}
+    expected = {f"tabular-{name}" for name in ("adamw", "sign")}
     assert main_cells(copy.run("dvc", "repro", "train")) == expected
 
     (copy.root / TABLE).rename(copy.root / "renamed.csv")
@@ -144,7 +143,7 @@ def test_an_experiment_in_a_copy_finds_the_package_and_untracked_files(copy):
     copy.run("git", "add", "params.yaml", "dvc.lock", "metrics", "plots")
     copy.run("git", "commit", "--message=results")
     log = copy.run("dvc", "exp", "run", "--temp", "-S", "moons.adam_lr=0.5", "analyze")
-    assert main_cells(log) == {"moons-adam"}
+    assert main_cells(log) == {"moons-adamw"}
 
 
 def test_upgrading_the_package_reruns_what_it_affects(copy, environment, tmp_path):
@@ -159,7 +158,7 @@ def test_upgrading_the_package_reruns_what_it_affects(copy, environment, tmp_pat
     assert "your version is now train.py.orig" in project.run(*command, "init", ".")
     assert "# Mine." in project.text("stages/train.py.orig")
     log = project.run("dvc", "repro", "analyze")
-    assert main_cells(log) == {f"moons-{name}" for name in ("sgd", "adam", "sign")}
+    assert main_cells(log) == {f"moons-{name}" for name in ("adamw", "sign")}
 
     with (package / "analysis/trials.py").open("a") as file:
         file.write("# A newer version.\n")

@@ -25,7 +25,7 @@ def test_failures_are_named_and_the_next_launch_runs_only_those(cold, undisturbe
     cold.pace("fail")
     log = cold.run("spgd", "launch", fails=True)
     assert re.search(
-        r"^error: moons, paced: RuntimeError: told to fail \(paced.py, line", log, re.M
+        r"^error: paced failed on moons: RuntimeError: told to fail \(paced.py, line", log, re.M
     )
 
     cold.pace(None)

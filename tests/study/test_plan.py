@@ -55,7 +55,7 @@ def test_overrides_leave_the_ablation_grid_alone():
         ("optimizer.amp", -0.1, "a number of at least 0"),
         ("optimizer.np", 10, "n_p, iter_p, amp, noise"),
         ("optimiser", {}, "optimizers, optimizer"),
-        ("optimizers", ["sgd", "lion"], "one of sgd, adam, pgd, rpgd, spgd"),
+        ("optimizers", ["sgd", "lion"], "one of sgd, nesterov, adam, adamw, muon, pgd"),
         ("optimizers", [], "a non-empty list"),
         ("testbeds", ["mons"], "functions, moons"),
         ("moons.seeds", [0, 1, 0], "without repeats"),
@@ -95,9 +95,22 @@ def test_the_seeds_of_images_may_be_a_count():
 
 def test_a_missing_key_is_named():
     content = settings()
-    del content["moons"]["lr"]
-    with pytest.raises(UserError, match=r"^moons\.lr: missing; allowed: a number"):
+    del content["moons"]["eps"]
+    with pytest.raises(UserError, match=r"^moons\.eps: missing; allowed: a number"):
         parse_params(content)
+
+
+def test_a_setting_is_needed_only_if_an_optimizer_takes_it():
+    content = settings({"optimizers": ["sgd", "pgd"], "testbeds": ["moons", "functions"]})
+    for block in (content["moons"], content["functions"], content["functions"]["ackley"]):
+        block.pop("n_p", 0), block.pop("adam_lr", 0)
+    assert plan_study(parse_params(content)).testbeds["moons"].optimizers == ["sgd", "pgd"]
+    content["optimizers"] = ["sgd", "spgd"]
+    with pytest.raises(UserError, match=r"^functions\.n_p: missing, but spgd needs it"):
+        plan_study(parse_params(content))
+    content["optimizer"]["n_p"] = 3
+    (task,) = plan_study(parse_params(content)).testbeds["moons"].tasks
+    assert task.arguments["spgd"]["n_p"] == 3
 
 
 def test_an_empty_study_is_refused():

@@ -20,10 +20,12 @@ SMALL = TINY_IMAGES | {
     "moons.path_every": 3,
     "completion.steps": 12,
     "completion.seeds": 1,
-    "optimizers": ["sgd", "adam", "rpgd", "spgd", "lbfgs", "forgetful"],
+    "optimizers": ["sgd", "adam", "rpgd", "spgd", "lbfgs", "counting", "forgetful", "muon"],
+    "tuning.tasks": "none",
     "own_optimizers": {
         "lbfgs": {"path": "torch.optim.LBFGS", "arguments": {"max_iter": 2, "lr": 0.1}},
-        "forgetful": {"path": "forgetful.py:Decaying"},
+        "counting": {"path": "forgetful.py:Decaying"},
+        "forgetful": {"path": "forgetful.py:Remembering"},
     },
 }
 FORGETFUL = """
@@ -33,6 +35,16 @@ class Decaying(torch.optim.SGD):
     def step(self):
         self.count += 1
         self.param_groups[0]["lr"] = 1 / self.count
+        super().step()
+
+class Remembering(torch.optim.SGD):
+    # Its list is not in the state_dict, and first matters late.
+    def __init__(self, params):
+        super().__init__(params)
+        self.seen = []
+    def step(self):
+        self.seen.append(0)
+        self.param_groups[0]["lr"] = 0.1 if len(self.seen) < 25 else 0.5
         super().step()
 """
 
@@ -76,7 +88,7 @@ def stop(stack, after):
 @pytest.mark.parametrize(
     ("testbed", "optimizer", "device"),
     [
-        *(("moons", name, "cpu") for name in ("adam", "rpgd", "lbfgs")),
+        *(("moons", name, "cpu") for name in ("adam", "rpgd", "lbfgs", "counting", "muon")),
         ("completion", "spgd", "cpu"),
         ("images", "spgd", "cpu"),
         *(pytest.param("images", n, "cuda", marks=pytest.mark.cuda) for n in ("adam", "spgd")),
@@ -99,7 +111,7 @@ def test_an_optimizer_with_memory_outside_its_state_starts_its_cell_anew(capsys)
     expected = run(stack)
     stop(stack, after=20)
     np.testing.assert_equal(run(stack), expected)
-    assert "goes on" not in capsys.readouterr().out
+    assert "starts anew" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

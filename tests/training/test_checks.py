@@ -80,10 +80,9 @@ def test_every_optimizer_gets_the_same_budget_and_its_best_trial():
         means = search["validation"].mean(axis=1)
         assert means[search["chosen"]] == pytest.approx(np.nanmax(means))
         assert run.arguments == tried[search["chosen"].argmax()]
-        multiples = sorted(each["lr"] / tried[0]["lr"] for each in tried[:4])
-        assert multiples == pytest.approx(10 ** (np.arange(-1, 3) * 3.5 / 3), rel=0.01)
+        assert [each["lr"] / tried[0]["lr"] for each in tried[:3]] == pytest.approx([1, 4, 1 / 4])
         varied = {name for name in tried[0] if len({each[name] for each in tried}) > 1}
-        assert varied == {"lr", "amp", "n_p", "iter_p"} & tried[0].keys()
+        assert {"lr", "amp"} & tried[0].keys() <= varied <= {"lr", "amp", "n_p", "iter_p"}
 
 
 def test_the_tuned_run_is_a_plain_run_with_the_chosen_settings_and_rescues_a_small_rate():

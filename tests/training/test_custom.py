@@ -100,13 +100,12 @@ def by_hand(custom, closure_kind, seed):
     ("custom", "closure_kind"),
     [
         ({"path": "torch.optim.AdamW", "arguments": {"lr": 0.01, "betas": [0.8, 0.9]}}, "first"),
-        ({"path": "torch.optim:AdamW", "elementwise": True}, "first"),
+        ({"path": "torch.optim:RMSprop", "arguments": {"lr": 0.001}}, "first"),
         ({"path": "torch.optim.LBFGS", "arguments": {"max_iter": 3, "lr": 0.1}}, "first"),
         ({"path": "pytorch_optimizer.Lamb", "arguments": {"lr": 0.01}}, "first"),
         ({"path": "pytorch_optimizer.ScheduleFreeSGD", "arguments": {"lr": 0.1}}, "first"),
         ({"path": "my code/mine.py:muon"}, "first"),
         ({"path": "my code/mine.py:Careless"}, "never"),
-        ({"path": "my code/mine.py:Careless", "elementwise": True}, "never"),
         ({"path": "my code/mine.py:Normalised", "arguments": {"lr": 0.02}}, "never"),
         ({"path": "my code/mine.py:Sharp", "arguments": {"lr": 0.1}}, "later"),
     ],
@@ -132,8 +131,17 @@ def test_sgd_gets_a_step_for_each_evaluation_of_a_costly_candidate():
     sharp = study(path="my code/mine.py:Sharp") | controls
     (longer,) = updated("moons", sharp)[0].testbeds["moons"].runs(variant="longer")
     assert longer.traces["loss"].shape == (2, 16)
-    (task,) = plan(study(path="torch.optim.AdamW") | controls).testbeds["moons"].tasks
-    assert "longer" not in task.variants
+    cheap = study(path="my code/mine.py:Careless") | controls
+    assert not updated("moons", cheap)[0].testbeds["moons"].runs(variant="longer")
+
+
+def test_a_costly_baseline_gets_only_as_many_steps_as_the_evaluations_pay_for():
+    changes = study(path="my code/mine.py:Sharp") | {"controls.equal_compute": "all"}
+    changes |= {"optimizers": ["sgd", "mine", "spgd"], "candidate": "spgd", "baseline": "mine"}
+    moons = updated("moons", changes | {"moons.iter_p": 2, "moons.n_p": 7})[0].testbeds["moons"]
+    (longer,), spgd = moons.runs(variant="longer"), moons.runs()[-1]
+    assert (longer.optimizer, longer.traces["loss"].shape[1]) == ("mine", 16)
+    assert longer.evaluations[0, -1] == spgd.evaluations[0, -1] == 8 + 3 * 8
 
 
 def test_an_optimizer_that_gives_up_on_overflow_has_diverged():
@@ -153,8 +161,16 @@ def test_an_optimizer_that_gives_up_on_overflow_has_diverged():
             {"path": "my code/mine.py:Careless", "arguments": {"keep": "all"}},
             r"\(mine.py, line 13\)",
         ),
-        ({"path": "pytorch_optimizer.Lamb", "elementwise": True}, "would couple the seeds"),
-        ({"path": "torch.optim.LBFGS", "elementwise": True}, "would couple the seeds"),
+        ({"path": "pytorch_optimizer.Lamb", "arguments": {"weight_decy": 0.5}}, "decy: .* never"),
+        ({"path": "pytorch_optimizer.SPAM", "arguments": {"weight_decy": 0.5}}, "decy: .* never"),
+        ({"path": "pytorch_optimizer.AdaHessian"}, "set create_graph: true"),
+        ({"path": "pytorch_optimizer.Muon"}, "only groups of weights; .* name a function"),
+        ({"path": "spgd.SPGD", "arguments": {"base": "torch.optim.Adamm"}}, "base: cannot import"),
+        ({"path": "torch.optim.Adam", "tune": {"betas": 2}}, r"for a member, write betas\.0"),
+        (
+            {"path": "torch.optim.Adam", "tune": {"eps": {"min": 0, "max": 1, "scale": "log"}}},
+            "got",
+        ),
         ({"path": "torch.optim.SGD", "tune": {"momentum": 2}}, r"tune\.momentum: needs a number"),
     ],
     ids=str,

@@ -63,7 +63,11 @@ class Graph(TorchDispatchMode):
 
 
 def train(name, optimizer, device="cpu"):
-    changes = STUDIES[name] | NO_CONTROLS | {"device": device}
+    changes = STUDIES[name] | NO_CONTROLS | {"device": device, "optimizers": [optimizer]}
+    if optimizer == "muon":  # An instance for each seed, and the whole recipe.
+        changes |= {f"{name}.clip": 0.1, f"{name}.schedule": "cosine"}
+        sizes = {"moons": 400, "tabular": 71, "completion": 50, "convex": 50}
+        changes |= {f"{name}.batch_size": sizes[name]} if name in sizes else {}
     data = {"digit-images": tiny_images()} if name == "images" else None
     return trained(name, optimizer, changes, data)
 
@@ -75,7 +79,7 @@ def assert_same_traces(ours, expected, **tolerance):
 
 
 @pytest.mark.usefixtures("bundled_data")
-@pytest.mark.parametrize("optimizer", ["adam", "spgd"])
+@pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_replayed_steps_equal_eager_ones(monkeypatch, name, optimizer):
     eager, stream = train(name, optimizer), SimpleNamespace(wait_stream=lambda other: None)
@@ -92,7 +96,7 @@ def test_replayed_steps_equal_eager_ones(monkeypatch, name, optimizer):
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("bundled_data")
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", "spgd"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_cuda_graphs_equal_eager_steps(monkeypatch, name, optimizer):
     replayed = train(name, optimizer, "cuda")

@@ -33,7 +33,7 @@ def draw_curves(
         colour = style["color"]
         on_chart = np.logical_and.accumulate(np.isfinite(shown.mean))
         steps, values = shown.steps[on_chart], shown.values[:, on_chart]
-        steps = run.evaluations(steps) if cost else steps
+        steps = run.evaluations.mean(axis=0)[steps] if cost else steps
         mean = values.mean(axis=0)
         axes.plot(steps, mean, marker="." if len(steps) == 1 else "", **style)
         if len(values) > 1:

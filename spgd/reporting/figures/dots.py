@@ -78,7 +78,7 @@ def _name(label: str, values: np.ndarray) -> str:
 
 
 def _label_columns(axes: Axes, names: list[str]) -> None:
-    axes.set_xticks(range(len(names)), names, fontsize=6.5)
+    axes.set_xticks(range(len(names)), [each.replace(" ", "\n", 1) for each in names], fontsize=6.5)
     axes.set_xlim(-0.6, len(names) - 0.5)
     axes.grid(visible=False, axis="x")
 

@@ -1,6 +1,7 @@
 """The forest plot of the first page: every testbed's verdicts on one scale."""
 
 import json
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,11 @@ def forest(study: Study, metrics: Metrics) -> Figure | None:
             for place, view in enumerate(views.itertuples()):
                 _entry(axes, testbeds.index(testbed) - 0.4 + (place + 0.5) * height, height, view)
         _frame(axes, testbeds)
-        axes.set_title(f"Against {name_of(labels, baseline)}")
+        axes.set_title(
+            textwrap.fill(
+                f"Against {name_of(labels, baseline)}", 76 // len(row), break_long_words=False
+            )
+        )
     figure.supxlabel(
         f"{name_of(labels, study.candidate)}'s gain: points of accuracy, or % of any other metric",
         fontsize=8,

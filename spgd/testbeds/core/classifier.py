@@ -1,6 +1,7 @@
-"""A ReLU network trained on the full batch, for all seeds at once."""
+"""A ReLU network trained for all seeds at once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -13,6 +14,8 @@ from spgd.testbeds.core.products import product
 # A CPU takes long tables in blocks, whose activations stay in its cache.
 BLOCK_ROWS = 4096
 
+Batch = tuple[Tensor, Tensor]
+
 
 class Classifier(Problem):
     """Cross-entropy on one logit for each class, or on a single logit if `binary`.
@@ -20,7 +23,7 @@ class Classifier(Problem):
     Tensors are [seed, feature, row]: the long axis last keeps the narrow layers vectorised.
     """
 
-    pure = replayable = True
+    pure = dense_gradients = replayable = True
 
     def __init__(
         self,
@@ -33,33 +36,43 @@ class Classifier(Problem):
         binary: bool,
     ) -> None:
         self.steps, self.binary = steps, binary
-        inputs, labels = stack(data, "train_x", device).mT, stack(data, "train_y", device)
-        _, features, self.rows = inputs.shape
-        size = BLOCK_ROWS if device.type == "cpu" else self.rows
-        self.blocks = [
-            (x.contiguous(), y[:, None].to(x.dtype if binary else y.dtype).contiguous())
-            for x, y in zip(inputs.split(size, dim=2), labels.split(size, dim=1), strict=True)
-        ]
+        self.inputs, self.labels = stack(data, "train_x", device), stack(data, "train_y", device)
+        _, self.train_size, features = self.inputs.shape
         self.test_x = stack(data, "test_x", device).mT.contiguous()
         self.test_y = stack(data, "test_y", device)
         widths = [features, *hidden, 1 if binary else int(data[0]["classes"])]
         self.weights = stack_weights((_initial_weights(widths, seed) for seed in seeds), device)
         self.layers = list(zip(self.weights[::2], self.weights[1::2], strict=True))
 
-    def loss(self, batch: None) -> Tensor:
-        return (
-            _total([self._summed_loss(self._forward(x)[-1], y) for x, y in self.blocks]) / self.rows
-        )
+    def minibatch(self, rows: Tensor) -> Batch:
+        seeds = torch.arange(len(rows), device=rows.device)[:, None]
+        return self._block(self.inputs[seeds, rows], self.labels[seeds, rows])
 
-    def loss_and_gradient(self, batch: None) -> LossAndGradient:
-        blocks = [self._backpropagate(x, y) for x, y in self.blocks]
-        loss, *gradients = map(_total, zip(*blocks, strict=True))
-        return LossAndGradient(loss := loss / self.rows, loss, gradients)
+    def loss(self, batch: Batch | None) -> Tensor:
+        blocks, rows = self._blocks(batch)
+        return _total([self._summed_loss(self._forward(x)[-1], y) for x, y in blocks]) / rows
+
+    def loss_and_gradient(self, batch: Batch | None) -> LossAndGradient:
+        blocks, rows = self._blocks(batch)
+        parts = [self._backpropagate(x, y, rows) for x, y in blocks]
+        loss, *gradients = map(_total, zip(*parts, strict=True))
+        return LossAndGradient(loss := loss / rows, loss, gradients)
 
     def scores(self) -> dict[str, Tensor]:
         logits = self._forward(self.test_x)[-1]
         predicted = logits.squeeze(1) > 0 if self.binary else logits.argmax(dim=1)
         return {"test_accuracy": (predicted == self.test_y).double().mean(dim=1)}
+
+    def _blocks(self, batch: Batch | None) -> tuple[list[Batch], int]:
+        return ([batch], batch[1].shape[2]) if batch else (self._full_batch, self.train_size)
+
+    @cached_property
+    def _full_batch(self) -> list[Batch]:
+        size = BLOCK_ROWS if self.inputs.is_cpu else self.train_size
+        return list(map(self._block, self.inputs.split(size, 1), self.labels.split(size, 1)))
+
+    def _block(self, x: Tensor, y: Tensor) -> Batch:
+        return x.mT.contiguous(), y[:, None].to(x.dtype if self.binary else y.dtype).contiguous()
 
     def _forward(self, x: Tensor) -> list[Tensor]:
         """The input of each layer, and then the logits."""
@@ -76,14 +89,14 @@ class Classifier(Problem):
             return losses.sum(dim=(1, 2))
         return -logits.log_softmax(dim=1).gather(1, y).sum(dim=(1, 2))
 
-    def _backpropagate(self, x: Tensor, y: Tensor) -> list[Tensor]:
+    def _backpropagate(self, x: Tensor, y: Tensor, rows: int) -> list[Tensor]:
         """A block's summed loss, and then its share of each weight's gradient."""
         *inputs, logits = self._forward(x)
         if self.binary:
             error = logits.sigmoid().sub_(y)
         else:
             error = logits.softmax(dim=1).scatter_add_(1, y, x.new_full((), -1).expand(y.shape))
-        error /= self.rows
+        error /= rows
         gradients: list[Tensor] = []
         for (weight, _), below in zip(self.layers[::-1], inputs[::-1], strict=True):
             gradients[:0] = product(error, below.mT), error.sum(dim=2)

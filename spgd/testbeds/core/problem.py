@@ -1,7 +1,8 @@
 """What a testbed gives the training loop: weights, batches, a loss and scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
@@ -17,9 +18,9 @@ from spgd.store.arrays import Arrays
 class LossAndGradient(NamedTuple):
     objective: Tensor
     loss: Tensor
-    """The objective without the penalty."""
-    gradients: Sequence[Tensor]
-    """Of the objective, for each weight."""
+    """The objective without the penalty, on which escape is judged."""
+    gradients: Sequence[Tensor | None]
+    """Of the objective, for each weight that it depends on."""
 
 
 class Problem(ABC):
@@ -37,6 +38,8 @@ class Problem(ABC):
     """Whether a cell needs a GPU or all cores to itself."""
     pure: ClassVar[bool] = False
     """Whether the loss changes no state and draws nothing, so that scoring need not undo either."""
+    dense_gradients: ClassVar[bool] = False
+    """Whether every weight has a gradient at every step, so that all can step as one tensor."""
     resumable: ClassVar[bool] = False
     """Whether all that training changes is in its weights and modules, as it is if `pure`."""
     replayable: ClassVar[bool] = False
@@ -45,12 +48,18 @@ class Problem(ABC):
     weights: list[Tensor]
     steps: int
     steps_per_epoch: int = 1
+    train_size: int
+    """The rows that minibatches are drawn from; by default, those of `train_y`."""
     precision: str = "float32"
     """That of the gradient."""
 
     def batches(self) -> Iterable[Any]:
         """Yield what `loss` needs at each step. On the full batch, that is nothing."""
         return repeat(None, self.steps)
+
+    def minibatch(self, rows: Tensor) -> Any:
+        """What `loss` needs for those training rows, which are [seed, row] if it is stacked."""
+        raise NotImplementedError
 
     @abstractmethod
     def loss(self, batch: Any) -> Tensor:
@@ -86,9 +95,20 @@ class Problem(ABC):
             raise UserError(f"{name} must set self.weights to a list of tensors")
         if self.stacked and not isinstance(weights, StackedWeights):
             raise UserError(f"{name} must set stacked = False, or take weights from stack_weights")
+        for weight in () if self.stacked else weights:
+            _track(weight)
 
     def modules(self) -> list[nn.Module]:
         return [each for each in vars(self).values() if isinstance(each, nn.Module)]
+
+    @contextmanager
+    def eval_mode(self) -> Iterator[None]:
+        modes = {each: each.training for root in self.modules() for each in root.modules()}
+        for module in self.modules():
+            module.eval()
+        yield
+        for module, training in modes.items():
+            module.training = training
 
     def snapshot(self) -> Tensor:
         """A copy of the weights as [cell, coordinate], whether or not they are stacked."""
@@ -107,13 +127,17 @@ class Problem(ABC):
 
     def _differentiate(self, forward: Callable[[], tuple[Tensor, Tensor]]) -> LossAndGradient:
         for weight in self.weights:
-            weight.requires_grad_().grad = None
+            _track(weight).grad = None
         with torch.enable_grad():
             objective, loss = forward()
             # Cells share no weights, so the gradient of the sum is each cell's own.
             objective.sum().backward()
-        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights]
-        return LossAndGradient(objective.detach(), loss.detach(), gradients)
+        return LossAndGradient(objective.detach(), loss.detach(), [w.grad for w in self.weights])
+
+
+def _track(weight: Tensor) -> Tensor:
+    """A plain tensor need not ask for its gradient. A parameter that does not is frozen."""
+    return weight if isinstance(weight, nn.Parameter) else weight.requires_grad_()
 
 
 class StackedWeights(list[Tensor]):

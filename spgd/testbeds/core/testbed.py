@@ -11,7 +11,7 @@ import numpy as np
 from spgd.datasets.catalog import Dataset
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays
-from spgd.study.rules import Candidates, NonNegative, Positive, Seeds, Steps
+from spgd.study.rules import Amplitude, Candidates, Interval, Positive, Rate, Seeds
 from spgd.testbeds.core.problem import Problem, data_key
 
 MAX_PREPARED_BYTES = 16 * 10**9
@@ -19,13 +19,13 @@ MAX_PREPARED_BYTES = 16 * 10**9
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameters:
-    """All that the five optimizers need. Each is handed only its own share."""
+    """All that the built-in optimizers need. One that none of the study's takes may be left out."""
 
-    lr: Positive
-    adam_lr: Positive
-    amp: NonNegative
-    n_p: Candidates
-    iter_p: Steps
+    lr: Rate = None
+    adam_lr: Rate = None
+    amp: Amplitude = None
+    n_p: Candidates = None
+    iter_p: Interval = None
 
 
 @dataclass(frozen=True, kw_only=True)
