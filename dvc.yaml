@@ -67,6 +67,7 @@ stages:
       - .spgd/code/optim
       - .spgd/code/solvers
       - .spgd/code/running
+      - .spgd/code/verdicts
       - data/plan/study.json
       - data/prepared
     outs:
@@ -80,6 +81,7 @@ stages:
       - stages/analyze.py
       - .spgd/code/study
       - .spgd/code/store
+      - .spgd/code/verdicts
       - .spgd/code/analysis
       - data/plan/study.json
       - data/runs
@@ -118,6 +120,7 @@ stages:
       - stages/curvature.py
       - .spgd/code/study
       - .spgd/code/store
+      - .spgd/code/verdicts
       - .spgd/code/analysis
       - .spgd/code/curvature
       - data/plan/study.json
@@ -133,6 +136,7 @@ stages:
       - stages/landscapes.py
       - .spgd/code/study
       - .spgd/code/store
+      - .spgd/code/verdicts
       - .spgd/code/analysis
       - data/plan/study.json
       - data/runs
@@ -146,6 +150,7 @@ stages:
       - stages/figures.py
       - .spgd/code/study
       - .spgd/code/store
+      - .spgd/code/verdicts
       - .spgd/code/analysis
       - .spgd/code/reporting/digest
       - .spgd/code/reporting/figures
@@ -163,6 +168,7 @@ stages:
       - stages/report.py
       - .spgd/code/study
       - .spgd/code/store
+      - .spgd/code/verdicts
       - .spgd/code/analysis
       - .spgd/code/reporting
       - data/plan/study.json
@@ -193,6 +199,6 @@ stages:
     deps:
       - stages/show.py
       - .spgd/code/reporting/digest
-      - metrics/summary.json
+      - metrics
       - report
       - mlruns/receipt

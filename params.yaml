@@ -36,7 +36,7 @@ controls:
 tuning:
   tasks: {quick: [wine], paper: none} # -S tuning.tasks=all tunes every optimizer everywhere
   trials: {quick: 12, paper: 16} # for each optimizer and task
-  seeds: {quick: 2, paper: 3} # for each trial; the comparison uses others
+  seeds: {quick: 2, paper: 3} # for each trial; on a table or matrix, each seed is tuned for itself
   validation_share: 0.2 # of the training part
 
 curvature:
@@ -52,6 +52,7 @@ functions:
   names: [rastrigin, ackley, rosenbrock] # also, in two dimensions: peaks, easom, levi13, dropwave
   dimensions: [2, 10, 50]
   seeds: 30 # how many, counting from 0; or a list
+  max_seeds: {quick: 60, paper: null} # add seeds, up to this many, until the verdicts are decided
   steps: 1000
   n_p: 10
   iter_p: 5
@@ -76,6 +77,7 @@ moons:
   test_share: 0.2
   hidden: [32, 32]
   seeds: 5
+  max_seeds: {quick: 20, paper: null}
   steps: 2000
   lr: 0.05
   adam_lr: 0.01
@@ -111,6 +113,7 @@ tabular:
   test_share: 0.2
   hidden: [64, 64, 64]
   seeds: 3
+  max_seeds: {quick: 10, paper: null}
   steps: {quick: 500, paper: 1000}
   lr: {quick: 0.1, paper: 0.01}
   adam_lr: 0.001
@@ -127,6 +130,7 @@ tabular:
 images:
   dataset: {quick: digit-images, paper: cifar-10}
   seeds: [0, 1, 2] # [] turns the testbed off
+  max_seeds: null
   epochs: {quick: 2, paper: 50}
   batch_size: {quick: 32, paper: 128}
   # Random crops and mirror images suit photographs, not centred 8 × 8 digits.
@@ -151,6 +155,7 @@ completion:
   init_std: 0.01
   ridge: 0.05
   seeds: 3
+  max_seeds: {quick: 10, paper: null}
   steps: 1500
   lr: 10
   adam_lr: 0.005
@@ -171,6 +176,7 @@ saddle: # a strict saddle, which gradient descent leaves at a known step
   stable: 0.01 # the curvature along all others
   init_std: 1.0e-6
   seeds: 20
+  max_seeds: {quick: 60, paper: null}
   steps: 1000
   lr: 0.1
   adam_lr: 0.01
@@ -190,6 +196,7 @@ convex: # logistic regression: no saddle to escape, and a known optimum
   ridge: 1
   start: [0.5, 1]
   seeds: 20
+  max_seeds: {quick: 60, paper: null}
   steps: 1000
   lr: 0.003
   adam_lr: 0.05

@@ -53,7 +53,7 @@ def planned(name: str, changes: dict[str, Any], groups: dict[str, Arrays] | None
     """Do in this folder what the stages before training do for a testbed, or with those arrays."""
     params = parse_params(changed_settings(changes))
     study, testbed = plan_study(params), params.blocks[name]
-    write_prepared(name, testbed, groups or testbed.prepare_all(study.testbeds[name].trial_seeds))
+    write_prepared(name, testbed, groups or testbed.prepare_all(study.testbeds[name].other_seeds))
     return study
 
 

@@ -31,6 +31,12 @@ def launch(arguments: argparse.Namespace) -> None:
     launch_study({"slurm": arguments.slurm, "most": arguments.jobs} | given, arguments.dry_run)
 
 
+def compare(arguments: argparse.Namespace) -> None:
+    from spgd.project.compare import compare_results  # The other commands need no pandas.
+
+    compare_results(arguments)
+
+
 def ui(arguments: argparse.Namespace) -> None:
     uri = location.chosen_uri()
     if uri and uri.startswith("http"):
@@ -92,6 +98,28 @@ def add_launch(command: argparse.ArgumentParser) -> None:
     command.set_defaults(run=launch)
 
 
+def add_compare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", nargs="?", type=Path, help="a row for each run: CSV, Parquet or a spreadsheet")
+    add("--candidate", required=True, help="the optimizer to judge against all others")
+    add("--metric", required=True, help="NaN for a run that diverged, inf for a censored one")
+    add("--better", choices=["higher", "lower"], help="not needed for spgd's own metrics")
+    add("--margin", type=float, help="a smaller relative difference is equivalent; default: 0.01")
+    add("--test-share", type=float, help="if each seed splits one data set anew: the part held out")
+    add("--looks", type=positive, help="if you add seeds until it is decided: how often you judge")
+    add("--out", type=Path, default=Path("comparison"), help="a folder; default: %(default)s")
+    for name in ("task", "optimizer", "seed"):
+        add(f"--{name}", default=name, metavar="NAME", help="the column or parameter that holds it")
+    add = command.add_argument_group("for a file that needs them").add_argument
+    add("--encoding", help="default: UTF-8")
+    add("--decimal", choices=[".", ","], metavar="MARK")
+    add("--sheet")
+    add = command.add_argument_group("instead of a file").add_argument
+    add("--experiment", action="append", help="of MLFLOW_TRACKING_URI or this project; repeatable")
+    add("--filter", help="MLflow's search, such as \"params.lr = '0.1'\"")
+    command.set_defaults(run=compare)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="spgd", description="Paired comparisons of optimizers.")
     parser.add_argument("--version", action="version", version=f"spgd {__version__}")
@@ -100,6 +128,7 @@ def main() -> None:
     start.add_argument("folder", type=Path, help="created if need be; nothing of yours is lost")
     start.set_defaults(run=init)
     add_launch(commands.add_parser("launch", help="`dvc repro`, with a choice of where to train"))
+    add_compare(commands.add_parser("compare", help="judge results from a file or from MLflow"))
     browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
     browse.add_argument("--port", type=port, default=5000, help="default: %(default)s")
     browse.set_defaults(run=ui)

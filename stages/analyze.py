@@ -7,13 +7,14 @@ import os
 import sys
 
 from spgd import paths
-from spgd.analysis.cells import cells_table, extra_cells_table, read_table, write_table
+from spgd.analysis.cells import cells_table, extra_cells_table
 from spgd.analysis.plot_data import curve_table, delta_table
 from spgd.analysis.summary import summarise
 from spgd.analysis.trials import trials_table
-from spgd.analysis.views import CONFIGURED, compare_views, stack_views
+from spgd.analysis.views import CONFIGURED, compare_views
 from spgd.project.stage import run_stage
 from spgd.store.files import write_json
+from spgd.store.tables import read_table, write_table
 from spgd.study.plan import read_study
 
 
@@ -26,10 +27,9 @@ def main() -> None:
 
     # Read back, so that every other number can be recomputed from the files that users see.
     cells = read_table(paths.CELLS)
-    views, verdicts = compare_views(study, cells, read_table(paths.EXTRA_CELLS))
-    paired = views.pop(CONFIGURED)
-    write_table(paths.PAIRED, paired)
-    write_table(paths.EXTRA_PAIRED, stack_views(views))
+    paired, verdicts = compare_views(study, cells, read_table(paths.EXTRA_CELLS))
+    write_table(paths.PAIRED, paired[paired["view"] == CONFIGURED].drop(columns="view"))
+    write_table(paths.EXTRA_PAIRED, paired[paired["view"] != CONFIGURED])
     write_table(paths.VERDICTS, verdicts, digits=6)
     write_json(paths.SUMMARY, summarise(study, cells, paired, verdicts))
 

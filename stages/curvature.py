@@ -1,11 +1,11 @@
 """Measure the Hessian's extreme eigenvalues at the start, stagnation and end of runs."""
 
 from spgd import paths
-from spgd.analysis.cells import write_table
 from spgd.curvature.table import curvature_table
 from spgd.project.stage import run_stage
 from spgd.store.cells import Store
 from spgd.store.sources import confirm_sources
+from spgd.store.tables import write_table
 from spgd.study.plan import read_study
 
 

@@ -14,7 +14,7 @@ def main() -> None:
     for name, plan in read_json(paths.PLAN / "prepare.json").items():
         testbed = restore_testbed(name, plan["settings"])
         files |= fingerprints(f"data:{file}" for file in testbed.files())
-        write_prepared(name, testbed, testbed.prepare_all(plan["trial_seeds"]))
+        write_prepared(name, testbed, testbed.prepare_all(plan["other_seeds"]))
     write_depfile(paths.PREPARED, recorder.sources | files)
     confirm_sources(paths.PREPARED)
 

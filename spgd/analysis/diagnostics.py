@@ -1,8 +1,6 @@
-"""What a cell's per-step traces say about stagnation and escape."""
+"""What a cell's per-step traces say about stagnation."""
 
 import numpy as np
-
-from spgd.study.outcome import first_step
 
 LONG_EPISODE = 5
 
@@ -17,11 +15,6 @@ def deepest_stagnation(grad_norms: np.ndarray, eps: float) -> int | None:
     """The step in the middle of the longest episode, if there is one."""
     starts, ends = _episodes(grad_norms, eps)
     return int((starts + ends - 1)[(ends - starts).argmax()] // 2) if len(starts) else None
-
-
-def escape_step(losses: np.ndarray, drop: float) -> int | None:
-    """The first step at which the loss is the share `drop` below its initial value."""
-    return first_step(np.isfinite(losses) & (losses <= (1 - drop) * losses[0]))
 
 
 def _episodes(grad_norms: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:

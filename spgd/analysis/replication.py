@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from spgd.analysis.evidence import ALPHA
+from spgd.verdicts.family import ALPHA
 
 SEED_0_TOLERANCE = 1e-3
 # The published study looked for escapes only at this interval.

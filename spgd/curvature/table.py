@@ -53,7 +53,8 @@ def _subjects(study: Study) -> Iterator[Subject]:
         eps = testbed.settings["eps"]
         for cells in (each for each in task_cells(study, testbed) if each.task.curvature):
             for order, run in enumerate(testbed.runs(cells.task)):
-                for cell, traces in zip(cells.cells(run.optimizer), run.cells(), strict=True):
+                own = cells.cells(run.optimizer, run.traces["seed"].tolist())
+                for cell, traces in zip(own, run.cells(), strict=True):
                     if "final_weights" in traces:
                         trained = [str(traces["key"]), str(traces["origin"])]
                         key = digest([trained, cell.code, eps, order == 0, code])

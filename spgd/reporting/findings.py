@@ -3,28 +3,49 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from spgd.analysis.verdicts import VERDICTS
+from spgd.analysis.metrics import Metrics
+from spgd.analysis.views import TUNED
 from spgd.reporting.labels import Labels
 from spgd.study.cell import PlannedTask
-from spgd.study.plan import PlannedTestbed
+from spgd.study.plan import PlannedTestbed, Study
+from spgd.verdicts.family import VERDICTS
+from spgd.verdicts.scales import Runs, Scale, count_runs
 
 
 @dataclass(frozen=True)
 class Findings:
-    """One testbed, with its rows of cells.csv, paired.csv and curvature.csv."""
+    """One testbed, with its rows of cells.csv, paired.csv and curvature.csv, and tuned pairs."""
 
+    study: Study
     testbed: PlannedTestbed
-    labels: Labels
     cells: pd.DataFrame
     paired: pd.DataFrame
     curvature: pd.DataFrame
+    tuned: pd.DataFrame
+
+    @classmethod
+    def of(cls, study: Study, name: str, metrics: Metrics) -> "Findings":
+        own = metrics.of(name)
+        tuned = own.extra_paired[own.extra_paired["view"] == TUNED]
+        return cls(study, study.testbeds[name], own.cells, own.paired, own.curvature, tuned)
+
+    @property
+    def labels(self) -> Labels:
+        return Labels.of(self.study)
 
     def only(self, task: PlannedTask) -> "Findings":
-        tables = (self.cells, self.paired, self.curvature)
+        tables = (self.cells, self.paired, self.curvature, self.tuned)
         own = (table[table["task"] == task.name] for table in tables)
-        return Findings(replace(self.testbed, tasks=[task]), self.labels, *own)
+        return Findings(self.study, replace(self.testbed, tasks=[task]), *own)
+
+    def counted(self, cells: pd.DataFrame, metric: str) -> tuple[Scale, Runs]:
+        """Some cells of one task, as the verdicts count them."""
+        task = self.cells[self.cells["task"] == cells["task"].iloc[0]]
+        scale, runs = count_runs(task, self.study.criterion(self.testbed, metric))
+        return scale, runs[task.index.isin(cells.index)]
 
     def argument(self, task: PlannedTask, name: str) -> Any:
         """The value that a setting had in training; None if no built-in optimizer took it."""
@@ -50,27 +71,24 @@ class Findings:
         """A value from the task's first cell, such as its number of weights."""
         return self.cells.loc[self.cells["task"] == task.name, column].iloc[0]
 
-    def comparisons(self, metric: str) -> list[Any]:
-        return list(self.paired[self.paired["metric"] == metric].itertuples())
-
-    def tasks_by_verdict(self, metric: str) -> dict[str, dict[str, list[str]]]:
+    def tasks_by_verdict(self, comparisons: pd.DataFrame) -> dict[str, dict[str, list[str]]]:
         """For each baseline, the tasks that have each verdict."""
         tasks: dict[str, dict[str, list[str]]] = {}
-        for row in self.comparisons(metric):
+        for row in comparisons.itertuples():
             by_verdict = tasks.setdefault(row.baseline, {verdict: [] for verdict in VERDICTS})
             by_verdict[row.verdict].append(row.task)
         return tasks
 
     def leaders(self, metric: str) -> list[tuple[str, list[str], float]]:
-        """Each task's best mean and who has it, among optimizers with a value for every seed."""
+        """Each task's best mean, as the verdicts count it, and who has it."""
         leaders = []
         for task, cells in self.cells.groupby("task", sort=False):
-            by_optimizer = cells.groupby("optimizer", sort=False)[metric]
-            means = by_optimizer.agg(lambda values: values.mean(skipna=False)).dropna()
-            if not means.empty:
-                best = means.max() if metric in self.testbed.higher_is_better else means.min()
-                tied = (means - best).abs() <= 1e-9 * abs(best)
-                leaders.append((task, list(means.index[tied]), best))
+            scale, runs = self.counted(cells, metric)
+            counted = pd.Series(runs.counted, cells["optimizer"])
+            means = counted.groupby("optimizer", sort=False).agg(scale.mean)
+            best = means.max() if scale.sign > 0 else means.min()
+            if not np.isnan(runs.values).all():
+                leaders.append((task, list(means.index[np.isclose(means, best, 1e-9, 0)]), best))
         return leaders
 
     def tally(self, query: str) -> dict[str, int]:

@@ -40,14 +40,21 @@ def paired_delta(value: float, row: Any) -> str:
     return measured(value, row.metric, delta=True, like=like)
 
 
-def gain(share: float, column: str, signed: bool = True, unit: bool = True) -> str:
-    """A value of verdicts.csv: in points for a rate, and else in per cent."""
+def significant(value: float, digits: int) -> str:
+    """A positive number of any size, with at least that many digits."""
+    if not 1e-4 <= value < 1e6:
+        return measured(value, "")
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(value)))}f}"
+
+
+def gain(share: float, scale: str, signed: bool = True, unit: bool = True) -> str:
+    """A value of verdicts.csv: in points on the scale of a rate, and else in per cent."""
     if not math.isfinite(share):
-        return measured(share, column)
-    value = round(100 * share, 2) or 0
-    decimals = 0 if abs(value) >= 10 or not value else 1 if abs(value) >= 1 else 2
+        return measured(share, "")
+    value = round(100 * share, 3) or 0
+    decimals = sum(abs(value) < size for size in (10, 1, 0.01)) if value else 0
     text = f"{value:{'+' if signed and value else ''},.{decimals}f}".replace("-", "−")
-    return text + ("" if not unit else " points" if metric_of(column).is_rate else "%")
+    return text + ("" if not unit else " points" if scale == "rate" else "%")
 
 
 def interval(low: float, high: float, spell: Callable[[float], str]) -> str:

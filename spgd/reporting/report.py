@@ -6,13 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spgd.analysis import ablation
-from spgd.analysis.evidence import ALPHA
 from spgd.analysis.metrics import Metrics
-from spgd.analysis.paired import headline
 from spgd.analysis.replication import replicate
 from spgd.analysis.saddle import closed_form_table
-from spgd.analysis.verdicts import count_verdicts
-from spgd.reporting import numbers, tables, verdict_tables
+from spgd.analysis.views import headlines, on_main_metric
+from spgd.reporting import numbers, tables, verdict_tables, wording
 from spgd.reporting.document import markdown
 from spgd.reporting.document.html import HtmlWriter
 from spgd.reporting.document.latex import LatexWriter
@@ -22,6 +20,7 @@ from spgd.reporting.replication import replication_table
 from spgd.store.files import atomic_write, write_text
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study
+from spgd.verdicts.family import ALPHA, count_verdicts
 
 _TEMPLATES = PackageLoader("spgd.reporting")
 
@@ -42,7 +41,6 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         "metric": metric_of,
         "function": function_label,
         "measured": numbers.measured,
-        "paired_delta": numbers.paired_delta,
         "setting": numbers.setting,
         "count_of": numbers.count,
         "listed": numbers.listed,
@@ -52,6 +50,7 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         "study": study,
         "labels": labels,
         "tables": tables,
+        "wording": wording,
         "verdict_tables": verdict_tables,
         "closed_form_table": closed_form_table,
         "ablation": ablation,
@@ -66,14 +65,11 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         cells=metrics.cells,
         paired=metrics.paired,
         verdicts=metrics.verdicts,
-        headline=headline(study, metrics.paired),
-        extra_headline=headline(study, metrics.extra_paired),
+        headlines=headlines(study, metrics.verdicts),
+        main=on_main_metric(study, metrics.compared),
         alpha=ALPHA,
         replication=replicate(metrics.cells) if study.profile == "paper" else None,
-        findings=[
-            Findings(testbed, labels, (own := metrics.of(name)).cells, own.paired, own.curvature)
-            for name, testbed in study.testbeds.items()
-        ],
+        findings=[Findings.of(study, name, metrics) for name in study.testbeds],
     )
 
 

@@ -10,12 +10,14 @@ import pandas as pd
 from markupsafe import Markup
 
 from spgd.analysis.ablation import cheapest_near_best, grid_table
+from spgd.reporting import wording
 from spgd.reporting.document.markdown import bold, escape, markdown_table
 from spgd.reporting.findings import Findings
-from spgd.reporting.numbers import interval, measured, p_value, paired_delta, setting
+from spgd.reporting.numbers import measured, p_value, paired_delta, setting, significant
 from spgd.reporting.verdict_tables import verdict
 from spgd.study.cell import PlannedTask
 from spgd.study.metric import metric_of
+from spgd.verdicts.paired import FAILURES
 
 Row = dict[str, str]
 
@@ -23,7 +25,11 @@ MAX_LISTED_SEEDS = 5
 _STAGNATION = ("stagnation_episodes", "long_episodes", "stagnation_longest", "stagnant_steps")
 _DIVERGED = (
     "† Seeds that diverged. They keep what they had reached, and their counts include the steps "
-    "that followed. They have no final value, so a mean of final values is over the other seeds."
+    "that followed. In a compared metric they count as in the verdicts: as a score of 0, or ten "
+    "times the worst loss or time. Other means are over the other seeds."
+)
+_GEOMETRIC = (
+    "Compared losses and times have geometric means, and after ×/÷, a geometric standard deviation."
 )
 
 
@@ -63,7 +69,7 @@ def results(found: Findings, columns: Sequence[str]) -> Markup:
         | _means(found, cells, columns)
         for (task, optimizer), cells in found.cells.groupby(["task", "optimizer"], sort=False)
     ]
-    return markdown_table(rows, left=2, grouped=True, note=_diverged_note(found))
+    return markdown_table(rows, left=2, grouped=True, note=_note_on_means(found, columns))
 
 
 def stagnation(found: Findings) -> Markup:
@@ -81,8 +87,8 @@ def stagnation(found: Findings) -> Markup:
 
 
 def best_values(found: Findings) -> Markup:
-    rows = _across(found, lambda cells: _with_diverged(_mean(cells, "best_loss", True), cells))
-    return markdown_table(rows, left=1, note=_diverged_note(found))
+    rows = _across(found, lambda cells: _with_diverged(_mean(found, cells, "best_loss"), cells))
+    return markdown_table(rows, left=1, note=_note_on_means(found, ["best_loss"]))
 
 
 def successes(found: Findings) -> Markup:
@@ -97,6 +103,7 @@ def successes(found: Findings) -> Markup:
 def paired(found: Findings, columns: Sequence[str]) -> Markup:
     """The comparisons on several metrics of one task, or on one metric of several tasks."""
     shown = found.paired[found.paired["metric"].isin(columns)]
+    has_failures = shown[FAILURES].any(axis=None)
     rows = [
         (
             {"Task": row.task}
@@ -104,12 +111,15 @@ def paired(found: Findings, columns: Sequence[str]) -> Markup:
             else {"Metric": metric_of(row.metric).heading(delta=True)}
         )
         | _comparison(found, row)
+        | ({"Failed": wording.failures(row)} if has_failures else {})
         for row in shown.itertuples()
     ]
     notes = {
-        "In brackets: about how many seeds would settle it.": shown["n_needed"].notna().any(),
-        "† Pairs in which a run diverged.": shown["diverged"].any(),
-        "* A median, by the sign test.": (shown["test"] == "sign").any(),
+        "In brackets: what would settle it.": shown["needs"].notna().any(),
+        "Failures are the candidate's, and then the baseline's.": has_failures,
+        "Deltas and the noise floor are differences, also where the effect is a ratio.": (
+            shown["scale"] == "ratio"
+        ).any(),
     }
     note = " ".join(text for text, applies in notes.items() if applies)
     return markdown_table(rows, left=3, grouped=True, note=note)
@@ -127,7 +137,7 @@ def ablation(found: Findings) -> Markup:
             **_means(found, cells, columns),
         }
         rows.append({head: bold(text) for head, text in row.items()} if task == cheapest else row)
-    return markdown_table(rows, left=0, note=_diverged_note(found))
+    return markdown_table(rows, left=0, note=_note_on_means(found, columns))
 
 
 def _across(found: Findings, entry: Callable[[pd.DataFrame], str]) -> list[Row]:
@@ -147,33 +157,42 @@ def _comparison(found: Findings, row: Any) -> Row:
     delta = partial(paired_delta, row=row)
 
     return {
-        "Baseline": found.labels.optimizer(row.baseline)
-        + (f" ({row.diverged}†)" if row.diverged else ""),
+        "Baseline": found.labels.optimizer(row.baseline),
         "Verdict": verdict(row),
-        "Delta": delta(row.effect) + ("*" if row.test == "sign" else ""),
-        "95% interval": interval(row.ci_low, row.ci_high, delta),
+        "Effect": wording.effect(row),
+        "Interval": wording.bounds(row),
         "Noise floor": measured(row.noise_floor, row.metric),
         "Wins": f"{row.wins}/{row.n}",
         Markup("Holm's $p$"): p_value(row.p_holm),
-        **({"Each seed": ", ".join(map(delta, deltas))} if row.n <= MAX_LISTED_SEEDS else {}),
+        **({"Deltas": ", ".join(map(delta, deltas))} if row.n <= MAX_LISTED_SEEDS else {}),
     }
 
 
 def _means(found: Findings, cells: pd.DataFrame, columns: Sequence[str]) -> Row:
-    return {
-        metric_of(column).heading(): _mean(cells, column, column in found.testbed.compared)
-        for column in columns
-    }
+    return {metric_of(column).heading(): _mean(found, cells, column) for column in columns}
 
 
-def _mean(cells: pd.DataFrame, column: str, spread: bool) -> str:
-    values = cells[column].dropna()
-    text = measured(values.mean(), column)
-    if spread and len(values) > 1:
-        text += f" ± {measured(values.std(), column, like=values.mean())}"
-    if column == "escape_step" and (censored := (cells["escaped"] == 0).sum()):
-        text += f" ({censored} censored)"
-    return text
+def _mean(found: Findings, cells: pd.DataFrame, column: str) -> str:
+    """Of a compared metric, the mean that the verdicts rest on, with its spread."""
+    if column not in found.testbed.compared:
+        return measured(cells[column].mean(), column)
+    scale, runs = found.counted(cells, column)
+    mean = scale.mean(runs.counted)
+    text = measured(np.nan if np.isnan(runs.values).all() else mean, column)
+    if len(cells) > 1 and not np.isnan(runs.values).all():
+        spread = scale.level(runs.counted).std(ddof=1)
+        if scale.kind == "ratio" and spread > 0.1:
+            text += f" ×/÷ {significant(np.exp(spread), 2)}"
+        else:
+            text += (
+                f" ± {measured(spread * (mean if scale.kind == 'ratio' else 1), column, like=mean)}"
+            )
+    return f"{text} ({runs.censored.sum()} censored)" if runs.censored.any() else text
+
+
+def _note_on_means(found: Findings, columns: Sequence[str]) -> str:
+    lower = {*columns} & {*found.testbed.compared} - {*found.testbed.higher_is_better}
+    return f"{_GEOMETRIC * bool(lower)} {_diverged_note(found)}".strip()
 
 
 def _with_diverged(text: str, cells: pd.DataFrame) -> str:

@@ -1,43 +1,47 @@
-"""The summary, for a terminal."""
+"""The verdicts, for a terminal."""
 
-from typing import Any
-
+import pandas as pd
 from tabulate import tabulate
 
+from spgd.analysis.views import controls, headlines, leading
+from spgd.reporting import wording
 from spgd.reporting.labels import Labels
-from spgd.reporting.numbers import measured
 from spgd.study.metric import metric_of
+from spgd.study.plan import Study
+from spgd.verdicts.family import count_verdicts
 
 
-def summary_text(summary: dict[str, Any], candidate: str, labels: Labels) -> str:
-    rows, verdicts, versus = [], [], f"{candidate}_vs_"
-    for name, entry in summary.items():
-        if name.startswith(versus):
-            counts = ", ".join(f"{count} {verdict}" for verdict, count in entry.items())
-            baseline = labels.optimizer(name.removeprefix(versus))
-            verdicts.append(f"{labels.optimizer(candidate)} against {baseline}: {counts}")
-            continue
-        rows += [
-            {
-                "Testbed": name,
-                "Data": entry["data"],
-                "Mean of": metric_of(column).heading(),
-                "Diverged": f"{entry['diverged']}/{entry['cells']}",
-            }
-            | {
-                labels.optimizer(optimizer): "incomplete"
-                if mean is None
-                else measured(mean, column)
-                for optimizer, mean in means.items()
-            }
-            | {
-                f"Against {labels.optimizer(key.removeprefix('against_'))}": verdict
-                for key, verdict in entry.items()
-                if key.startswith("against_")
-            }
-            for column, means in entry.items()
-            if isinstance(means, dict)
-        ]
-    table = tabulate(rows, headers="keys", disable_numparse=True)
-    heading = "\nTasks by verdict, on each testbed's main metric (for functions, the best value)"
-    return "\n".join([table, heading, *verdicts]) if verdicts else table
+def summary_text(study: Study, compared: pd.DataFrame, verdicts: pd.DataFrame) -> str:
+    labels, main = Labels.of(study), list(headlines(study, verdicts).itertuples())
+    who = labels.optimizer(study.candidate)
+    if not main:
+        return f"No verdicts, because no testbed has both {who} and another optimizer."
+    rows = [
+        {"Testbed": row.testbed, "Metric": metric_of(row.metric).label}
+        | {"Against": labels.optimizer(row.baseline), "Settings": row.tuning}
+        | wording.columns(row)
+        for row in main
+    ]
+    remarks = {
+        row.testbed: wording.remark(row, who, labels.optimizer(row.baseline)) for row in main
+    }
+    outcomes: dict[str, dict[str, list[str]]] = {"equal_compute": {}, "noise_floor": {}}
+    for row in main:
+        for control, outcome in controls(study, verdicts, row.testbed).items():
+            outcomes[control].setdefault(outcome, []).append(row.testbed)
+    lines = [
+        f"{who} against the strongest baseline of each testbed\n",
+        tabulate(rows, headers="keys", disable_numparse=True) + "\n",
+        *(f"{testbed}: {text}" for testbed, text in remarks.items() if text),
+        f"\nControls, with {labels.optimizer(study.baseline)} as the baseline",
+        *(
+            f"{control.replace('_', ' ').capitalize()}: "
+            + "; ".join(f"{outcome} on {', '.join(names)}" for outcome, names in own.items())
+            for control, own in outcomes.items()
+        ),
+        "\nTasks by verdict, tuned where they were",
+    ]
+    for baseline, own in leading(study, compared).groupby("baseline", sort=False):
+        counts = ", ".join(f"{n} {verdict}" for verdict, n in count_verdicts(own).items())
+        lines.append(f"{who} against {labels.optimizer(baseline)}: {counts}")
+    return "\n".join(lines)

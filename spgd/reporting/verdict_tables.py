@@ -1,6 +1,5 @@
 """The tables of verdicts, and of the checks that they are put through."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,96 +7,116 @@ import pandas as pd
 from markupsafe import Markup
 
 from spgd.analysis.metrics import Metrics
-from spgd.analysis.paired import headline
-from spgd.analysis.views import CONFIGURED, EQUAL_COMPUTE, TUNED
+from spgd.analysis.views import (
+    CONFIGURED,
+    EQUAL_COMPUTE,
+    TUNED,
+    controls,
+    in_order,
+    on_main_metric,
+)
+from spgd.reporting import wording
 from spgd.reporting.document.markdown import bold, markdown_table
 from spgd.reporting.labels import Labels
-from spgd.reporting.numbers import NO_VALUE, gain, interval, measured, paired_delta, setting
+from spgd.reporting.numbers import NO_VALUE, gain, measured, setting
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study
+from spgd.verdicts.scales import count_runs
 
 Row = dict[str, str]
-_CHECKS = {EQUAL_COMPUTE: "Equal compute", TUNED: "Tuned"}
+_TITLES = {TUNED: "Tuned", CONFIGURED: "Untuned", EQUAL_COMPUTE: "Equal compute"}
 
 
-def verdict(row: Any, unit: str = "seeds") -> str:
+def verdict(row: Any) -> str:
     if row.verdict != "undecided":
         return bold(row.verdict)
-    return "undecided" + ("" if np.isnan(row.n_needed) else f" ({row.n_needed:,.0f} {unit})")
+    return f"undecided ({f'{row.n_needed:,.0f}' if row.n_needed > 0 else 'more'} {row.needs})"
 
 
-def answer(verdicts: pd.DataFrame, baseline: str) -> Markup:
-    """The first page's table: each testbed's verdict against the main baseline."""
-    own = verdicts[verdicts["baseline"] == baseline]
-    views = {(row.view, row.testbed): row for row in own.itertuples()}
+def answer(headlines: pd.DataFrame, labels: Labels) -> Markup:
+    """The first page's table: each testbed's verdict against its strongest baseline."""
     rows = [
         {"Testbed": row.testbed, "Metric": metric_of(row.metric).label}
-        | _pooled(row)
-        | {
-            title: _checked(views.get((view, row.testbed)), row)
-            for view, title in _CHECKS.items()
-            if (own["view"] == view).any()
-        }
-        for row in own[own["view"] == CONFIGURED].itertuples()
+        | {"Against": labels.optimizer(row.baseline), "Settings": row.tuning}
+        | wording.columns(row)
+        | {"Verdict": _emphasised(row.verdict)}
+        for row in headlines.itertuples()
     ]
     return markdown_table(rows, left=len(rows[0]))
 
 
+def control_table(study: Study, verdicts: pd.DataFrame) -> Markup:
+    """Against the study's baseline, with what became of each control."""
+    own = verdicts[(verdicts["baseline"] == study.baseline) & (verdicts["view"] == CONFIGURED)]
+    rows = []
+    for row in own.itertuples():
+        outcomes = controls(study, verdicts, row.testbed)
+        floor = gain(row.noise_floor, row.scale, signed=False)
+        rows.append(
+            {"Testbed": row.testbed, "Untuned": _emphasised(row.verdict)}
+            | {"At equal compute": _emphasised(outcomes["equal_compute"])}
+            | {"Noise floor": outcomes["noise_floor"] if floor == NO_VALUE else floor}
+        )
+    return markdown_table(rows, left=4)
+
+
 def all_verdicts(study: Study, metrics: Metrics, labels: Labels) -> Markup:
-    main = metrics.verdicts[metrics.verdicts["view"] == CONFIGURED]
-    tasks = headline(study, metrics.paired).groupby(["testbed", "baseline"])
+    shown = (metrics.verdicts[metrics.verdicts["view"] == view] for view in (TUNED, CONFIGURED))
+    tasks = on_main_metric(study, metrics.compared).groupby(["view", "testbed", "baseline"])
     medians = tasks[["correlation", "pairing_gain"]].median()
     rows = [
         {"Testbed": row.testbed, "Baseline": labels.optimizer(row.baseline)}
-        | _pooled(row)
-        | {"Noise floor": gain(row.noise_floor, row.metric, signed=False)}
-        | _pairing(*medians.loc[row.testbed, row.baseline])
-        for row in main.itertuples()
+        | {"Settings": _TITLES[row.view].lower()}
+        | wording.columns(row)
+        | {"Verdict": verdict(row), "Over": _over(row)}
+        | _pairing(*medians.loc[row.view, row.testbed, row.baseline])
+        for row in in_order(study, pd.concat(shown)).itertuples()
     ]
-    return markdown_table(rows, left=4, grouped=True)
+    return markdown_table(rows, left=8, grouped=True)
 
 
 def side_by_side(study: Study, metrics: Metrics, labels: Labels, view: str) -> Markup:
     """Each task's comparisons in one view, beside the same as configured."""
     key = ["testbed", "task", "metric", "baseline"]
     before = {tuple(getattr(row, name) for name in key): row for row in metrics.paired.itertuples()}
-    shown = headline(study, metrics.extra_paired[metrics.extra_paired["view"] == view])
+    shown = on_main_metric(study, metrics.extra_paired[metrics.extra_paired["view"] == view])
     rows = [
-        {"Task": row.task, "Metric": metric_of(row.metric).heading(delta=True)}
+        {"Task": row.task, "Metric": metric_of(row.metric).label}
         | ({"Baseline": labels.optimizer(row.baseline)} if view == TUNED else {})
-        | _delta(before[tuple(getattr(row, name) for name in key)], "As configured", "Delta")
-        | _delta(row, _CHECKS[view], "Delta ")
+        | _judged(row, _TITLES[view], "Effect")
+        | _judged(before[tuple(getattr(row, name) for name in key)], "As configured", "Effect ")
         | {"Noise floor": measured(row.noise_floor, row.metric, like=row.noise_floor)}
         for row in shown.itertuples()
     ]
     return markdown_table(rows, left=len(rows[0]) - 1, grouped=True)
 
 
-def chosen_settings(metrics: Metrics, labels: Labels) -> Markup:
-    tuned = metrics.extra_cells[metrics.extra_cells["variant"] == TUNED]
+def chosen_settings(study: Study, metrics: Metrics, labels: Labels) -> Markup:
+    """Where each seed has its own settings, their median."""
     key, rows = ["testbed", "task", "optimizer"], []
-    before, after = (cells.groupby(key) for cells in (metrics.cells, tuned))
     symbols = {"lr": r"$\eta$", "amp": "$a$", "n_p": "$n_p$", "iter_p": "$k$"}
     symbols = {name: Markup(symbol) for name, symbol in symbols.items()}
     spread = metrics.trials.loc[:, "lr":].groupby([metrics.trials[name] for name in key]).nunique()
     varied = list(spread.columns[spread.max() > 1])
     heads = dict.fromkeys(name.removeprefix("base.") for name in varied)
-    for _, row in metrics.trials[metrics.trials["chosen"] == 1].iterrows():
-        column = row["metric"]
-        means = (
-            side.get_group(tuple(row[key]))[column].mean(skipna=False) for side in (before, after)
-        )
+    tuned = metrics.extra_cells[metrics.extra_cells["variant"] == TUNED]
+    before, after = (_counted_means(study, cells) for cells in (metrics.cells, tuned))
+    for names, chosen in metrics.trials[metrics.trials["chosen"] == 1].groupby(key, sort=False):
+        column, settings = chosen["metric"].iloc[0], chosen[varied].dropna(axis=1, how="all")
         # A base's settings share the columns that they have when it runs alone.
-        own = {name.removeprefix("base."): y for name, y in row[varied].dropna().items()}
-        values = {symbols.get(name, name): own.get(name, np.nan) for name in heads}
+        own = {
+            name.removeprefix("base."): values.sort_values().iloc[(values.count() - 1) // 2]
+            for name, values in settings.items()
+        }
         rows.append(
-            {"Task": row["task"], "Optimizer": labels.optimizer(row["optimizer"])}
+            {"Task": names[1], "Optimizer": labels.optimizer(names[2])}
             | {"Metric": metric_of(column).heading()}
-            | {head: _tried(y) for head, y in values.items()}
-            | {"Validation": measured(row["mean"], column)}
-            | dict(
-                zip(("As configured", "Tuned"), (measured(y, column) for y in means), strict=True)
-            )
+            | {symbols.get(name, name): _tried(own.get(name, np.nan)) for name in heads}
+            | {"Validation": measured(chosen["mean"].mean(), column)}
+            | {
+                "Tuned": measured(after[names], column),
+                "As configured": measured(before[names], column),
+            }
         )
     return markdown_table(rows, left=3, grouped=True)
 
@@ -138,28 +157,26 @@ def _points(points: pd.DataFrame) -> str:
     return ", ".join(f"{count} {name}" for name, count in names.value_counts().items())
 
 
-def _pooled(row: Any) -> Row:
-    spell = partial(gain, column=row.metric)
-    decided = [
+def _counted_means(study: Study, cells: pd.DataFrame) -> dict[tuple, float]:
+    means = {}
+    for (testbed, task), own in cells.groupby(["testbed", "task"]):
+        scale, runs = count_runs(own, study.criterion(study.testbeds[testbed]))
+        for name, places in own.groupby("optimizer").indices.items():
+            means[testbed, task, name] = scale.mean(runs.counted[places])
+    return means
+
+
+def _emphasised(outcome: str) -> str:
+    return bold(outcome) if outcome in ("better", "worse", "equivalent") else outcome
+
+
+def _over(row: Any) -> str:
+    decided = ", ".join(
         f"{count} {name}"
         for name in ("better", "worse", "equivalent")
         if (count := getattr(row, f"tasks_{name}")) and row.over == "tasks"
-    ]
-    return {
-        "Over": f"{row.n} {row.over if row.n > 1 else 'seed'}"
-        + (f": {', '.join(decided)}" if decided else ""),
-        "Verdict": verdict(row, row.over),
-        "Gain": spell(row.gain),
-        "95% interval": interval(row.gain_low, row.gain_high, partial(spell, unit=False)),
-    }
-
-
-def _checked(row: Any, configured: Any) -> str:
-    if row is None:
-        return NO_VALUE
-    tasks, of = (each.n if each.over == "tasks" else 1 for each in (row, configured))
-    text = row.verdict if row.verdict == "undecided" else bold(row.verdict)
-    return text if tasks == of else Markup(f"{text} ({tasks} of {of} tasks)")
+    )
+    return wording.columns(row)["Over"] + (f": {decided}" if decided else "")
 
 
 def _pairing(correlation: float, saving: float) -> Row:
@@ -169,7 +186,7 @@ def _pairing(correlation: float, saving: float) -> Row:
     return {"Correlation": f"{correlation:z.2f}".replace("-", "−"), "Saving": f"{times}×"}
 
 
-def _delta(row: Any, verdict_head: str, delta_head: str) -> Row:
-    spell = partial(paired_delta, row=row)
-    effect = f"{spell(row.effect)} {interval(row.ci_low, row.ci_high, spell)}"
-    return {verdict_head: verdict(row), delta_head: effect.removesuffix(f" {NO_VALUE}")}
+def _judged(row: Any, verdict_head: str, effect_head: str) -> Row:
+    effect = f"{wording.effect(row)} {wording.bounds(row)}".removesuffix(f" {NO_VALUE}")
+    failed = "" if (failures := wording.failures(row)) == "none" else f", {failures}"
+    return {verdict_head: verdict(row), effect_head: effect + failed}

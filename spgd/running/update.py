@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from spgd import paths
@@ -15,8 +16,9 @@ from spgd.store.arrays import Arrays
 from spgd.store.cells import Platform, Result, Store
 from spgd.store.results import DAMAGED, SEARCH, ResultFile, group_name
 from spgd.study.cell import TRIAL, Cell
-from spgd.study.plan import Study
+from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.rounds import TaskCells, task_cells
+from spgd.study.sequential import is_decided
 from spgd.tracking.live import LiveCurves
 from spgd.training.stacks import arrange
 
@@ -28,13 +30,16 @@ class TaskResults:
         self.cells, self.store = cells, store
         self.found: dict[tuple[str, bool, bool], list[Result]] = {}
         self.platform: Platform | None = None
-        self.follow([cell for run in cells.runs(lambda cells: None) for cell in run])
+        self.seeds: list[int] = cells.testbed.settings["seeds"]
+        self.follow([cell for run in cells.runs(lambda cells: None, self.seeds) for cell in run])
 
     def follow(self, cells: list[Cell]) -> None:
         """Take the platform that has the most of these cells."""
         counts = Counter(p for c in cells for p in {r.origin.platform for r in self.candidates(c)})
         rank = {p: (count, p == self.platform, p[0] != "CPU", p) for p, count in counts.items()}
-        self.platform = max(rank, key=rank.__getitem__, default=self.platform)
+        if (platform := max(rank, key=rank.__getitem__, default=self.platform)) != self.platform:
+            self.platform = platform
+            self.cells.tuners.clear()
 
     def candidates(self, cell: Cell) -> list[Result]:
         if (wanted := (cell.key, cell.keep_path, cell.needs_weights)) not in self.found:
@@ -53,7 +58,16 @@ class TaskResults:
         return traces if len(traces) == len(cells) else None
 
     def runs(self) -> list[list[Cell]]:
-        return list(self.cells.runs(self.find))
+        return list(self.cells.runs(self.find, self.seeds))
+
+    def judged(self, seeds: list[int]) -> list[tuple[Cell, Arrays]]:
+        """The cells that verdicts rest on, with their traces; or none, while any is missing."""
+        results: list[tuple[Cell, Arrays]] = []
+        for run in self.cells.judged_runs(self.find, seeds):
+            if not (run and (traces := self.find(run))):
+                return []
+            results += zip(run, traces, strict=True)
+        return results
 
     def missing(self) -> list[Cell]:
         return [cell for run in self.runs() for cell in run if not self.result(cell)]
@@ -61,7 +75,8 @@ class TaskResults:
 
 class Update:
     def __init__(self, study: Study, store: Store) -> None:
-        self.store, self.trained = store, list[Cell]()
+        self.study, self.store, self.trained = study, store, list[Cell]()
+        self.decided: dict[tuple, bool] = {}
         self.testbeds = {
             name: [TaskResults(cells, store) for cells in task_cells(study, testbed)]
             for name, testbed in study.testbeds.items()
@@ -70,6 +85,8 @@ class Update:
 
     def missing(self) -> list[Cell]:
         """Of cells that are the same under several names, one. Later rounds may bring more."""
+        for testbed in self.study.testbeds.values():
+            self._choose_seeds(testbed)
         cells = (cell for task in self.tasks for cell in task.missing())
         distinct: dict[str, Cell] = {}
         for cell in sorted(cells, key=lambda cell: (not cell.keep_path, not cell.keep_weights)):
@@ -104,7 +121,8 @@ class Update:
             for task in tasks:
                 for run in task.runs():
                     file.add(run, [result for result in map(task.result, run) if result])
-                for optimizer, search in task.cells.searches.items():
+                for optimizer in dict.fromkeys(optimizer for optimizer, _ in task.cells.tuners):
+                    search = task.cells.search(optimizer, task.seeds)
                     file.groups[group_name(task.cells.task.name, optimizer, SEARCH)] = search
             file.write(paths.RUNS / f"{name}.npz")
             used |= {k: v for origin in file.origins.values() for k, v in origin.sources.items()}
@@ -126,9 +144,27 @@ class Update:
         by_testbed = {n: [c for c in missing if c.task.testbed == n] for n in self.testbeds}
         lines = [f"{n}: {_count(cells)}{_kinds(cells)}" for n, cells in by_testbed.items() if cells]
         later = (
-            ["and then the controls and tuning that follow from those"] if lines else ["nothing"]
+            ["and then the controls, tuning and seeds that follow from those"]
+            if lines
+            else ["nothing"]
         )
         return "\n  ".join(["Would train:", *lines, *later])
+
+    def _choose_seeds(self, testbed: PlannedTestbed) -> None:
+        """From the first round on, so that seeds which the store happens to hold change nothing."""
+        tasks, seeds = self.testbeds[testbed.name], testbed.settings["seeds"]
+        for more in testbed.more_seeds:
+            look = (testbed.name, len(seeds), *(task.platform for task in tasks))
+            if look not in self.decided:
+                results = [task.judged(seeds) for task in tasks]
+                if not all(results):
+                    break
+                self.decided[look] = is_decided(self.study, testbed, list(chain(*results)))
+            if self.decided[look]:
+                break
+            seeds = [*seeds, *more]
+        for task in tasks:
+            task.seeds = seeds
 
     def _look_again(self, keys: set[str]) -> None:
         self.store.refresh()

@@ -33,7 +33,7 @@ class Format1Testbed(PlannedTestbed):
         file, tasks = ResultFile(), {task.name: task for task in self.tasks}
         cells: dict[str, list[Arrays]] = {}
         for owner, stage in ((o, stage) for o, stages in self.stages.items() for stage in stages):
-            groups, header = read_with_header(paths.RUNS / f"{stage}.npz")
+            groups, header = read_with_header(self.root / paths.RUNS / f"{stage}.npz")
             file.origins[stage] = Origin(header["provenance"], {})
             for group, traces in groups.items():
                 variant, _, task = group.partition(":")
@@ -53,10 +53,10 @@ class Format1Testbed(PlannedTestbed):
         return file
 
 
-def read_study(plan: dict[str, Any]) -> Study:
+def read_study(plan: dict[str, Any], root: Path) -> Study:
     """What 0.1.0 did not write down has the value that a params.yaml without the key gets."""
     custom = {name: Optimizer(name=name, **each) for name, each in plan.get("guests", {}).items()}
-    testbeds = {name: _testbed(name, entry) for name, entry in plan["testbeds"].items()}
+    testbeds = {name: _testbed(name, entry, root) for name, entry in plan["testbeds"].items()}
     return Study(
         profile=plan["profile"],
         testbeds=testbeds,
@@ -81,7 +81,7 @@ def archive() -> Path | None:
     return folder
 
 
-def _testbed(name: str, entry: dict[str, Any]) -> PlannedTestbed:
+def _testbed(name: str, entry: dict[str, Any], root: Path) -> PlannedTestbed:
     data = [task["data"] for task in entry["tasks"]]
     higher = [metric for metric, each in METRICS.items() if each.better == "higher"]
     descriptions = {each: CATALOG[each].description if each in CATALOG else each for each in data}
@@ -92,6 +92,7 @@ def _testbed(name: str, entry: dict[str, Any]) -> PlannedTestbed:
                 testbed=name,
                 prepared=Prepared(name, task["data"]),
                 problem=entry["problem"],
+                resplit=name not in ("moons", "ablation", "images"),
                 **task,
             )
             for task in entry["tasks"]
@@ -103,6 +104,7 @@ def _testbed(name: str, entry: dict[str, Any]) -> PlannedTestbed:
         descriptions=entry.get("descriptions", descriptions),
         starts_on_plateau=entry["starts_on_plateau"],
         stages=entry["stages"],
+        root=str(root),
     )
 
 

@@ -39,6 +39,13 @@ class Run:
         """[seed, steps]: how many each cell had made after that many steps, from 0."""
         return np.pad(self.traces["evaluations"], [(0, 0), (1, 0)]).cumsum(axis=1, dtype=float)
 
+    @property
+    def arguments_by_seed(self) -> list[Arguments]:
+        """They differ where each seed was tuned for itself. `arguments` are the first seed's."""
+        if "arguments" in self.traces:
+            return list(map(json.loads, self.traces["arguments"]))
+        return [self.arguments] * len(self.traces["seed"])
+
     def cells(self) -> Iterator[Arrays]:
         return split(self.traces)
 
@@ -59,6 +66,9 @@ class ResultFile:
             "key": np.array([cell.key for cell in cells]),
             "origin": np.array([result.origin.id for result in results]),
         }
+        if any(cell.optimizer.arguments != self.arguments[name] for cell in cells):
+            each = (json.dumps(cell.optimizer.arguments) for cell in cells)
+            self.groups[name]["arguments"] = np.array(list(each))
 
     def has(self, task: PlannedTask, optimizer: str, variant: str) -> bool:
         return group_name(task.name, optimizer, variant) in self.groups
@@ -76,6 +86,7 @@ class ResultFile:
         """Every cell by its key, as the store held it."""
         for name in self.arguments:
             for traces in split(self.groups[name]):
+                traces.pop("arguments", None)
                 yield (
                     str(traces.pop("key")),
                     Result(traces, self.origins[str(traces.pop("origin"))]),

@@ -52,6 +52,8 @@ class PlannedTask:
     device: str = "auto"
     large: bool = False
     pure: bool = False
+    resplit: bool = False
+    """Whether each seed may split the same data anew, so that one's test rows train another."""
     variants: list[str] = field(default_factory=list)
     curvature: bool = False
     path_every: int | None = None

@@ -41,7 +41,7 @@ def prepare_plan(params: Params, study: Study) -> dict[str, Any]:
     return {
         name: {
             "settings": asdict(testbed),
-            "trial_seeds": study.testbeds[name].trial_seeds if name in study.testbeds else [],
+            "other_seeds": study.testbeds[name].other_seeds if name in study.testbeds else [],
         }
         for name, testbed in params.blocks.items()
     }

@@ -1,5 +1,7 @@
 """How a cell ended, from its traces. Tuning and the analysis judge by the same rules."""
 
+from typing import Any
+
 import numpy as np
 
 from spgd.store.arrays import Arrays
@@ -21,6 +23,23 @@ def outcome(cell: Arrays) -> dict[str, float]:
     return (dict.fromkeys(final, np.nan) if has_diverged(cell) else final) | best
 
 
+def milestones(cell: Arrays, settings: dict[str, Any], plateau: bool) -> dict[str, int | None]:
+    """When the cell escaped and when it succeeded, on the testbeds that define these."""
+    found: dict[str, int | None] = {}
+    if plateau:
+        step = escape_step(cell.get("data_loss", cell["loss"]), settings["escape_drop"])
+        found |= {"escape_step": step, "escaped": int(step is not None)}
+    if "success_below" in settings:
+        step = first_step(cell["loss"] <= settings["success_below"])
+        found |= {"success_step": step, "success": int(step is not None)}
+    return found
+
+
+def escape_step(losses: np.ndarray, drop: float) -> int | None:
+    """The first step at which the loss is the share `drop` below its initial value."""
+    return first_step(np.isfinite(losses) & (losses <= (1 - drop) * losses[0]))
+
+
 def first_step(condition: np.ndarray) -> int | None:
     """The first step at which `condition` holds. None means censored: it never did."""
     return int(condition.argmax()) if condition.any() else None
@@ -34,9 +53,9 @@ def divergence_step(losses: np.ndarray) -> int | None:
 
 
 def has_diverged(cell: Arrays) -> bool:
-    """Whether a cell's loss blew up, or its final weights or scores overflowed."""
+    """Whether its loss blew up, its weights overflowed or a score is NaN. Infinity is a score."""
     scores = [trace[-1] for name, trace in cell.items() if name.startswith(SCORE)]
-    finite = cell["finite"] and np.isfinite(scores).all()
+    finite = cell["finite"] and not np.isnan(scores).any()
     return not finite or divergence_step(cell["loss"]) is not None
 
 

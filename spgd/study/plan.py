@@ -2,7 +2,9 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
 
 from spgd import paths
 from spgd.errors import UserError
@@ -10,6 +12,7 @@ from spgd.store.arrays import Arrays
 from spgd.store.files import read_json
 from spgd.store.results import FORMAT, ResultFile, Run
 from spgd.study.cell import Optimizer, PlannedTask, Prepared
+from spgd.study.metric import Criterion, metric_of
 from spgd.study.recipe import Recipe
 
 
@@ -27,6 +30,18 @@ class PlannedTestbed:
     """Of its data sets, by name."""
     starts_on_plateau: bool = False
     trial_seeds: list[int] = field(default_factory=list)
+    """Those of a search that all seeds share. Without any, each seed searches for itself."""
+    validation: Literal["none", "given", "random"] = "none"
+    """What replaces the test part in a trial: nothing, the testbed's own split, or any rows."""
+    more_seeds: list[list[int]] = field(default_factory=list)
+    """Those that each round adds, while a verdict is undecided."""
+    root: str = "."
+    """The study's folder."""
+
+    @property
+    def other_seeds(self) -> list[int]:
+        """All that may need data, besides those in its settings."""
+        return [*self.trial_seeds, *chain(*self.more_seeds)]
 
     @property
     def optimizers(self) -> list[str]:
@@ -47,7 +62,7 @@ class PlannedTestbed:
 
     @cached_property
     def _results(self) -> ResultFile:
-        return ResultFile.read(paths.RUNS / f"{self.name}.npz")
+        return ResultFile.read(self.root / paths.RUNS / f"{self.name}.npz")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,19 +81,26 @@ class Study:
     curvature_seeds: int = 1
     torch: str = ""
 
+    def criterion(self, testbed: PlannedTestbed, name: str = "") -> Criterion:
+        """By default, for the testbed's main metric."""
+        metric = metric_of(name or testbed.compared[0])
+        sign = 1 if metric.name in testbed.higher_is_better else -1
+        return Criterion(metric, sign, self.margins[metric.margin])
+
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT} | asdict(self)
 
 
-def read_study() -> Study:
-    content = read_json(paths.STUDY)
+def read_study(root: Path = Path()) -> Study:
+    content = read_json(root / paths.STUDY)
     if "format" not in content:
         from spgd.store import format1
 
-        return format1.read_study(content)
+        return format1.read_study(content, root)
     if content.pop("format") > FORMAT:
         raise UserError(f"{paths.STUDY} is from a later release; upgrade spgd to read it")
-    testbeds = {name: _testbed(**entry) for name, entry in content.pop("testbeds").items()}
+    entries = content.pop("testbeds").items()
+    testbeds = {name: _testbed(**entry | {"root": str(root)}) for name, entry in entries}
     return Study(testbeds=testbeds, custom=_optimizers(content.pop("custom")), **content)
 
 

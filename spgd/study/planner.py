@@ -24,6 +24,7 @@ from spgd.study.custom import settings_path
 from spgd.study.metric import METRICS, metric_of
 from spgd.study.params import TESTBEDS, Params
 from spgd.study.plan import PlannedTestbed, Study
+from spgd.study.sequential import more_seeds
 from spgd.study.solvers import plan_solvers
 from spgd.study.tuning import sobol_points
 from spgd.testbeds import convex
@@ -65,9 +66,12 @@ def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed
     optimizers = [each for each in params.optimizers if testbed.only_optimizer in (None, each)]
     tasks = [_plan_task(params, name, testbed, task, optimizers) for task in testbed.tasks()]
     methods, trial_seeds = {each: params.methods[each] for each in optimizers}, []
+    held_out = [metric_of(each).held_out and not testbed.fresh_data for each in testbed.compared]
     if any(TUNED in task.variants for task in tasks):
-        unused = (seed for seed in count(FIRST_TRIAL_SEED) if seed not in testbed.seeds)
-        trial_seeds = list(islice(unused, params.tuning.seeds))
+        # Whatever rows a shared search took, some seed would be tested on them.
+        if not (any(held_out) and tasks[0].resplit):
+            unused = (seed for seed in count(FIRST_TRIAL_SEED) if seed not in testbed.seeds)
+            trial_seeds = list(islice(unused, params.tuning.seeds))
         for each, method in methods.items():
             # Its rivals would be tuned while its own rate stayed fixed.
             if (own := method.base or method).has_rate and not (
@@ -92,6 +96,8 @@ def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed
         descriptions={each.name: each.description for each in testbed.sources()},
         starts_on_plateau=testbed.starts_on_plateau,
         trial_seeds=trial_seeds,
+        validation="none" if not held_out[0] else "random" if testbed.independent_rows else "given",
+        more_seeds=more_seeds(testbed.seeds, testbed.max_seeds),
     )
 
 
@@ -124,6 +130,7 @@ def _plan_task(
         device="cuda" if needs_gpu else params.device,
         large=testbed.problem.large,
         pure=testbed.problem.pure,
+        resplit=testbed.problem.seeded_split and not testbed.fresh_data,
         variants=[variant for variant, applies in variants.items() if applies],
         curvature=chosen_by(params.curvature.tasks),
         path_every=task.path_every,
@@ -163,17 +170,19 @@ def _check_size(params: Params, testbed: PlannedTestbed) -> None:
             if variant in ("", *task.variants)
         )
 
-    name, seeds = testbed.name, len(testbed.settings["seeds"])
-    cells, trials = seeds * len(testbed.methods), params.tuning.trials * params.tuning.seeds
+    name, seeds = testbed.name, sum(map(len, [testbed.settings["seeds"], *testbed.more_seeds]))
+    cells = seeds * len(testbed.methods)
+    trials = params.tuning.trials * (len(testbed.trial_seeds) or seeds) * len(testbed.methods)
     longer = steps(LONGER, params.candidate) if params.candidate in ("rpgd", "spgd") else 0
     totals = {
         f"{name}.steps": cells * steps(),
         "controls": seeds * (steps(NUDGED) + longer),
         "tuning.tasks": (cells + trials) * steps(TUNED),
     }
+    most = "max_seeds" if testbed.more_seeds else "seeds"
     for key, total in totals.items():
         if total > MAX_RECORDED_STEPS:
             raise UserError(
-                f"{key}: with {name}.seeds, that makes {total:,} steps over all cells; "
+                f"{key}: with {name}.{most}, that makes {total:,} steps over all cells; "
                 f"allowed: at most {MAX_RECORDED_STEPS:,}"
             )

@@ -102,6 +102,7 @@ LABEL = Rule(
 )
 
 Seeds = Annotated[list[int], seed_list()]
+MaxSeeds = Annotated[int | None, or_null(integer(1, MAX_SEEDS))]
 Steps = Annotated[int, STEPS]
 Rate = Annotated[float | None, or_null(POSITIVE)]
 Amplitude = Annotated[float | None, or_null(NON_NEGATIVE)]

@@ -37,7 +37,7 @@ class Search:
     higher_is_better: bool
     tried: list[Arguments] = field(default_factory=list)
     values: list[list[float]] = field(default_factory=list)
-    """For each finished trial and seed, the main metric, or NaN if the cell diverged."""
+    """For each finished trial and seed, the main metric: NaN if diverged, infinite if censored."""
     sweep: int = 0
     """How many of the first trials differ only in their rate."""
 
@@ -73,13 +73,14 @@ class Search:
 
     @property
     def best(self) -> int:
-        """The first with the fewest diverged seeds, and among those the best mean."""
+        """The first with the fewest diverged seeds, then censored ones, and then the best mean."""
         return min(range(len(self.values)), key=self._rank)
 
-    def _rank(self, trial: int) -> tuple[int, np.float32]:
+    def _rank(self, trial: int) -> tuple[int, int, np.float32]:
         values = np.array(self.values[trial]) * (-1 if self.higher_is_better else 1)
         # In float32, so that equal accuracies tie in whatever order they were added.
-        return int(np.isnan(values).sum()), np.float32(np.nansum(values))
+        total = np.float32(values[np.isfinite(values)].sum())
+        return int(np.isnan(values).sum()), int(np.isinf(values).sum()), total
 
     def _add(self, settings: Any) -> list[Arguments]:
         start = len(self.tried)

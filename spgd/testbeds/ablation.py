@@ -14,6 +14,7 @@ from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 class Settings(Testbed):
     problem = Classifier
     compared = ("test_accuracy", "final_loss")
+    fresh_data = True
     tunable = False
     only_optimizer = "spgd"
     grid = ("n_p", "iter_p")

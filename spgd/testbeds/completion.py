@@ -127,6 +127,7 @@ class Factorisation(Problem):
 class Settings(Testbed, Hyperparameters):
     problem = Factorisation
     compared = ("test_rmse", "train_mse", "escape_step")
+    independent_rows = True
     starts_on_plateau = True
 
     dataset: Annotated[Any, data_entry("matrix")]

@@ -68,6 +68,7 @@ class SolverSettings:
 class Settings(Testbed, Hyperparameters):
     problem = LogisticRegression
     compared = ("final_loss",)
+    fresh_data = True
 
     samples: Annotated[int, integer(20, 100_000)]
     noise: NonNegative

@@ -72,6 +72,7 @@ class FunctionSettings:
 class Settings(Testbed):
     problem = Minimisation
     compared = ("best_loss", "success")
+    fresh_data = True
 
     names: Annotated[list[str], list_of(one_of(*FUNCTIONS))]
     dimensions: Annotated[list[int], list_of(integer(2, 100_000))]

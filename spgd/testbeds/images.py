@@ -136,6 +136,7 @@ class ImageClassifier(Problem):
 class Settings(Testbed, Hyperparameters):
     problem = ImageClassifier
     compared = ("test_accuracy", "final_loss")
+    independent_rows = True
     listed = False
 
     # An empty list turns this testbed off.

@@ -13,6 +13,7 @@ from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 class Settings(Testbed, Hyperparameters):
     problem = Classifier
     compared = ("test_accuracy", "final_loss")
+    fresh_data = True
 
     samples: Annotated[int, integer(100, 1_000_000)]
     noise: NonNegative

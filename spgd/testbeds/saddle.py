@@ -58,6 +58,7 @@ class StrictSaddle(Problem):
 class Settings(Testbed, Hyperparameters):
     problem = StrictSaddle
     compared = ("escape_step",)
+    fresh_data = True
     starts_on_plateau = True
     tunable = False
 

@@ -15,6 +15,7 @@ from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 class Settings(Testbed, Hyperparameters):
     problem = Classifier
     compared = ("test_accuracy", "final_loss")
+    independent_rows = True
 
     datasets: Annotated[list[Any], list_of(data_entry("table"))]
     test_share: Share

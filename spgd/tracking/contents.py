@@ -20,6 +20,7 @@ from spgd.store.results import SCORE, Run
 from spgd.study.cell import VARIANTS
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.tracking.run import Record, cell_name, experiment_name
+from spgd.verdicts.frames import SETTINGS
 
 CURVE_POINTS = 20
 STUDIES = "spgd/reports"
@@ -78,13 +79,16 @@ def _records(
     task, settings = run.task, testbed.settings
     scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
     curves = {name: curve(run, name, CURVE_POINTS) for name in ("loss", "grad_norm", *scores)}
-    shared = task.setup | task.recipe.settings | run.arguments | {"data": task.data}
-    shared |= {"variant": run.variant} if run.variant else {}
+    shared = {"data": task.data} | ({"variant": run.variant} if run.variant else {})
     shared |= {name: settings[name] for name in _ANALYSIS_SETTINGS if name in settings}
-    for cell, seed in enumerate(run.traces["seed"].tolist()):
+    seeds = run.traces["seed"].tolist()
+    for cell, (seed, arguments) in enumerate(zip(seeds, run.arguments_by_seed, strict=True)):
         identity = (testbed.name, task.name, run.optimizer, seed)
-        params, row = dict(zip(KEY, identity, strict=True)) | shared, rows[identity]
+        params, row = dict(zip(KEY, identity, strict=True)), rows[identity]
+        params |= task.setup | task.recipe.settings | arguments | shared
         numbers = {name: float(y) for name, y in row.items() if not isinstance(y, str)}
+        # As tags, they reach `spgd compare` without making the cell a new run when they change.
+        judged = {name: str(y) for name in SETTINGS if math.isfinite(y := numbers.pop(name))}
         points = [(name, 0, y) for name, y in numbers.items() if math.isfinite(y)]
         outcome = {name: y for name, _, y in points if name != "train_seconds"}
         for name, thinned in curves.items():
@@ -97,7 +101,7 @@ def _records(
             params=params,
             points=points,
             live=str(run.traces["key"][cell]),
-            tags=tags | run.provenance | {"status": row["status"]},
+            tags=tags | run.provenance | judged | {"status": row["status"]},
         )
 
 

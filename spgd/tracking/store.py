@@ -95,32 +95,41 @@ class Store:
         return experiment.experiment_id
 
     def _runs(self, experiment_id: str, where: str = "") -> Iterator[Run]:
-        page = self.client.search_runs([experiment_id], where)
+        return all_runs(self.client, experiment_id, where)
+
+
+def all_runs(client: MlflowClient, experiment_id: str, where: str = "") -> Iterator[Run]:
+    page = client.search_runs([experiment_id], where)
+    yield from page
+    while page.token:
+        page = client.search_runs([experiment_id], where, page_token=page.token)
         yield from page
-        while page.token:
-            page = self.client.search_runs([experiment_id], where, page_token=page.token)
-            yield from page
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Turn a store's failure into one line, without any password."""
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, sqlite3.OperationalError) as error:
+        cause = re.sub(r"//[^/@\s]*@", "//", " ".join(str(error).split()))[:300]
+        raise UserError(f"{what}: {cause}") from None
 
 
 @contextmanager
 def open_store() -> Iterator[Store]:
     """Open the user's store or the embedded one. Experiments that run side by side take turns."""
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
     folder = location.store_folder()
     folder.mkdir(exist_ok=True)
     with FileLock(folder / "lock"):
         chosen = location.chosen_uri()
         # A server decides for itself where artifacts go; a database would use the current folder.
         is_server = chosen and chosen.startswith(("http", "databricks"))
-        try:
+        with explained("MLflow failed; the results are kept, and the next run adds them"):
             client = MlflowClient(chosen or _embedded_uri())
             artifacts = None if is_server else location.artifacts()
             yield Store(client, artifacts, None if chosen else location.database())
-        except (MlflowException, SQLAlchemyError, sqlite3.OperationalError) as error:
-            cause = re.sub(r"//[^/@\s]*@", "//", " ".join(str(error).split()))[:300]
-            raise UserError(
-                f"MLflow failed; the results are kept, and the next run adds them: {cause}"
-            ) from None
 
 
 def _embedded_uri() -> str:

@@ -1,6 +1,7 @@
 """The arrays that a cell trains on."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,6 @@ from spgd import paths
 from spgd.store.arrays import Arrays
 from spgd.store.sources import changed_meanwhile
 from spgd.study.cell import Cell
-
-SPLIT = {"train_x", "train_y", "test_x", "test_y"}
 
 
 def cell_data(cell: Cell) -> Arrays:
@@ -36,17 +35,23 @@ def describe_arrays(arrays: Arrays) -> dict[str, Any]:
 
 
 def validation_split(arrays: Arrays, share: float) -> Arrays:
-    """Drop the test part, and put a share of the training part in its place."""
-    if not arrays.keys() >= SPLIT:
-        return arrays
-    order = np.random.default_rng(0).permutation(len(arrays["train_y"]))
-    held_out, kept = np.split(order, [max(1, int(share * len(order)))])
-    parts = {"train": kept, "test": held_out}
-    return arrays | {
-        f"{part}_{axis}": arrays[f"train_{axis}"][rows]
-        for part, rows in parts.items()
-        for axis in "xy"
+    """Drop the test part. The testbed's validation part takes its place, or else training rows."""
+    kept = {name: each for name, each in arrays.items() if not name.startswith("test_")}
+    if given := parts(arrays, "val"):
+        return kept | {f"test_{name}": arrays[f"val_{name}"] for name in given}
+    names = sorted(parts(arrays, "test"))
+    order = np.random.default_rng(0).permutation(len(arrays[f"train_{names[0]}"]))
+    held_out, rest = np.split(order, [max(1, int(share * len(order)))])
+    return kept | {
+        f"{part}_{name}": arrays[f"train_{name}"][rows]
+        for part, rows in {"train": rest, "test": held_out}.items()
+        for name in names
     }
+
+
+def parts(names: Iterable[str], part: str) -> set[str]:
+    """Such as x and y, for the arrays train_x and train_y."""
+    return {name.removeprefix(f"{part}_") for name in names if name.startswith(f"{part}_")}
 
 
 @lru_cache(maxsize=8)  # With many seeds, the list of a file's members takes long to read.

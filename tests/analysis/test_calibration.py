@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-
-from spgd.analysis import deltas as pairs
 from spgd.analysis.deltas import Side
 from spgd.analysis.paired import Comparison, paired_table
 from spgd.analysis.pooled import pooled_table
 from spgd.analysis.verdicts import judge
+
+from spgd.analysis import deltas as pairs
 
 RUNS = 1000
 SEEDS = pytest.mark.parametrize("seeds", [3, 10, 30])

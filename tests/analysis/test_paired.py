@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from spgd.analysis.deltas import Pairs, Side
+from spgd.analysis.verdicts import holm, judge
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.weightstats import ttost_paired
 
 from spgd.analysis.ablation import cheapest_near_best
 from spgd.analysis.cells import COLUMNS
-from spgd.analysis.deltas import Pairs, Side
-from spgd.analysis.verdicts import holm, judge
 from spgd.study.metric import metric_of
 
 nan = math.nan

@@ -30,6 +30,7 @@ _CHARACTERS = str.maketrans(
         "∞": r"$\infty$",
         "±": r"$\pm$",
         "×": r"$\times$",
+        "÷": r"$\div$",
         "†": r"$^\dagger$",
         "—": "---",
         "–": "--",
@@ -60,10 +61,7 @@ class LatexWriter(Writer):
     }
 
     def escape(self, text: str) -> str:
-        # Two hyphens in a row would become a dash.
-        parts = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))
-        escaped = "{}".join(part.translate(_CHARACTERS) for part in parts)
-        return re.sub(r"[^\0-\x7f]", _beyond_ascii, escaped)
+        return escape_text(text)
 
     def hyperlink(self, target: str, label: str) -> str:
         if target.startswith("#"):
@@ -126,6 +124,13 @@ class LatexWriter(Writer):
 
     def _row(self, cells: list[Node]) -> str:
         return " & ".join(map(self.inner, cells)) + r" \\"
+
+
+def escape_text(text: str) -> str:
+    # Two hyphens in a row would become a dash.
+    parts = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))
+    escaped = "{}".join(part.translate(_CHARACTERS) for part in parts)
+    return re.sub(r"[^\0-\x7f]", _beyond_ascii, escaped)
 
 
 def _beyond_ascii(match: re.Match[str]) -> str:

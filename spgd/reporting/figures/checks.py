@@ -49,13 +49,16 @@ def sensitivity(study: Study, metrics: Metrics) -> Figure | None:
         axes.set_title(task, parse_math=False)
         metric = metric_of(trials["metric"].iloc[0])
         for optimizer, own in trials.groupby("optimizer", sort=False):
-            style, values = line_style(labels, optimizer), metric.scale * own["mean"]
-            sweep = own[own["round"] == 1].sort_values("lr").index
-            axes.plot(own["lr"][sweep], values[sweep], marker=".", ms=3, **style)
+            style, own = line_style(labels, optimizer), own.assign(y=metric.scale * own["mean"])
+            # Where each seed has a search, a rate that few of them tried would say little.
+            rates, searches = own[own["round"] == 1].groupby("lr")["y"], own["chosen"].sum()
+            axes.plot(
+                rates.mean(skipna=False)[rates.size() >= searches / 2], marker=".", ms=3, **style
+            )
             for rows, symbol, size in ((own["trial"] == 0, "o", 5), (own["chosen"] == 1, "*", 8)):
                 fill = "none" if symbol == "o" else "full"
                 look = {"color": style["color"], "ms": size, "fillstyle": fill, "mew": 0.6}
-                axes.plot(own["lr"][rows], values[rows], symbol, zorder=4, **look)
+                axes.plot(own["lr"][rows].median(), own["y"][rows].mean(), symbol, zorder=4, **look)
         axes.set(
             xscale="log",
             xlabel="Learning rate",

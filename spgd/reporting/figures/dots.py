@@ -61,7 +61,7 @@ def paired_deltas(inputs: Inputs) -> Figure | None:
     floors = [Patch(color=NOISE, label="noise floor")] * int(
         inputs.paired["noise_floor"].notna().any()
     )
-    _legend(figure, "effect with 95% interval", *floors)
+    _legend(figure, "effect with its interval", *floors)
     return figure
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from spgd.datasets.catalog import Dataset
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays
-from spgd.study.rules import Amplitude, Candidates, Interval, Positive, Rate, Seeds
+from spgd.study.rules import Amplitude, Candidates, Interval, MaxSeeds, Positive, Rate, Seeds
 from spgd.testbeds.core.problem import Problem, data_key
 
 MAX_PREPARED_BYTES = 16 * 10**9
@@ -51,6 +51,10 @@ class Testbed(ABC):
     """For each compared score of the testbed's own, whether "higher" or "lower" is better."""
     starts_on_plateau: ClassVar[bool] = False
     """Whether escape time means anything here."""
+    fresh_data: ClassVar[bool] = False
+    """Whether seeds share no test data, because each draws its own or there is none."""
+    independent_rows: ClassVar[bool] = False
+    """Whether its test rows are drawn at random, so that tuning may hold out rows likewise."""
     listed: ClassVar[bool] = True
     """Whether the key `testbeds` turns it on. If not, it runs whenever it has seeds."""
     tunable: ClassVar[bool] = True
@@ -61,6 +65,7 @@ class Testbed(ABC):
     """Fields that hold another testbed's settings, rather than being keys of this block."""
 
     seeds: Seeds
+    max_seeds: MaxSeeds = None
     eps: Positive
 
     @abstractmethod
