@@ -34,7 +34,7 @@ controls:
   equal_compute: {quick: full-batch, paper: all} # again, with the candidate's evaluations
 
 tuning:
-  tasks: {quick: [wine], paper: none} # -S tuning.tasks=all tunes every optimizer everywhere
+  tasks: {quick: [moons, convex], paper: none} # -S tuning.tasks=all tunes every optimizer everywhere
   trials: {quick: 12, paper: 16} # for each optimizer and task
   seeds: {quick: 2, paper: 3} # for each trial; on a table or matrix, each seed is tuned for itself
   validation_share: 0.2 # of the training part
@@ -155,7 +155,7 @@ completion:
   init_std: 0.01
   ridge: 0.05
   seeds: 3
-  max_seeds: {quick: 10, paper: null}
+  max_seeds: {quick: 20, paper: null}
   steps: 1500
   lr: 10
   adam_lr: 0.005

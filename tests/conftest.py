@@ -3,6 +3,7 @@ import sys
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
@@ -10,8 +11,9 @@ from spgd.store import loading
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
-# Tests run side by side, and torch's threads crawl when they share a core.
+# Tests run side by side, and threads crawl when they share a core.
 torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 def pytest_runtest_setup(item):

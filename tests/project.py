@@ -35,6 +35,7 @@ TINY = {
     "saddle.dimensions": [2, 10],
     "saddle.lr": 1,
     "saddle.steps": 120,
+    "tuning.tasks": ["wine"],
     "tuning.trials": 5,
     "convex.seeds": 2,
     "convex.steps": 60,

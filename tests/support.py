@@ -27,11 +27,13 @@ needs_real_data = pytest.mark.skipif(
     reason="no copy of the published data sets; see SPGD_TEST_DATA in the docs",
 )
 OPTIMIZERS = ["sgd", "adam", "pgd", "rpgd", "spgd"]
+_SEQUENTIAL = ("functions", "moons", "tabular", "completion", "saddle", "convex")
+PLAIN = {"device": "cpu", "tuning.tasks": "none"} | {f"{n}.max_seeds": None for n in _SEQUENTIAL}
 
 
 def settings(changes=None):
-    """The content of params.yaml on the CPU, with `{"moons.steps": 10}`-style changes."""
-    return changed_settings({"device": "cpu"} | (changes or {}))
+    """The content of params.yaml, with `{"moons.steps": 10}`-style changes to `PLAIN`."""
+    return changed_settings(PLAIN | (changes or {}))
 
 
 def plan(changes=None):
@@ -44,9 +46,7 @@ def prepared(name, changes=None, more_seeds=()):
 
 def cells_of(name, optimizer, changes=None, data=None):
     """Prepare a testbed in this folder, and return the optimizer's cells on each task."""
-    study = planned(
-        "convex" if name == "solvers" else name, {"device": "cpu"} | (changes or {}), data
-    )
+    study = planned("convex" if name == "solvers" else name, PLAIN | (changes or {}), data)
     tasks = (
         each for each in task_cells(study, study.testbeds[name]) if optimizer in each.task.arguments
     )
@@ -80,7 +80,7 @@ def trained(name, optimizer, changes=None, data=None):
 def updated(name, changes, data=None, executor=Local):
     """What the stages up to `train` do, for a study of one testbed. Return it and the update."""
     alone = {"testbeds": [name], "images.seeds": []} if name != "images" else {"testbeds": []}
-    study = planned(name, {"device": "cpu"} | changes | alone, data)
+    study = planned(name, PLAIN | changes | alone, data)
     update = Update(study, Store())
     update.train_missing(executor)
     update.write_results()

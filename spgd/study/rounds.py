@@ -176,6 +176,7 @@ class TaskCells:
                 if traces is None:
                     return None
                 search.values.append(list(map(self._main_metric, traces)))
+                search.losses.append(np.array([outcome(t)["final_loss"] for t in traces]).mean())
             if (settings := next(tuner.rounds, None)) is None:
                 return self._best(name, tuner, find)
             tuner.trials += [

@@ -38,6 +38,8 @@ class Search:
     tried: list[Arguments] = field(default_factory=list)
     values: list[list[float]] = field(default_factory=list)
     """For each finished trial and seed, the main metric: NaN if diverged, infinite if censored."""
+    losses: list[float] = field(default_factory=list)
+    """Each finished trial's mean final training loss, which is far less noisy than a score."""
     sweep: int = 0
     """How many of the first trials differ only in their rate."""
 
@@ -54,7 +56,7 @@ class Search:
         self.points = cycle(self.method.points)
 
     def rounds(self) -> Iterator[list[Arguments]]:
-        """The settings of each round. The caller adds their `values` before it asks for more."""
+        """The settings of each round. The caller adds `values` and `losses` before the next."""
         rate, size = self.dimensions.get("lr"), max(1, self.budget // 8)
         if isinstance(rate, Range):
             yield self._add(self._first_rates(rate))
@@ -101,11 +103,11 @@ class Search:
 
     def _is_far_off(self, rate: Range) -> bool:
         at = self._coordinates("lr", rate)
-        is_lost = np.isnan(self.values).all()
+        is_lost = np.isnan(self.values).all() or self._highest_trains_best(rate)
         return bool(self._open_side(rate) and (is_lost or at[self.best] in (min(at), max(at))))
 
     def _open_side(self, rate: Range) -> int:
-        """+1 or −1 if no higher or no lower rate has done worse than the best, and else 0."""
+        """+1 or −1 if the best rate may lie above or below all so far, and else 0."""
         at, best = self._coordinates("lr", rate), self._rank(self.best)
         ends = {1: int(np.argmax(at)), -1: int(np.argmin(at))}
         failed = best[0] > 0
@@ -114,7 +116,14 @@ class Search:
             is_tie = end < len(self.values) and self._rank(end) == best
             if is_tie and beyond != self.tried[end]["lr"]:
                 return side
-        return 0
+        return int(self._highest_trains_best(rate))
+
+    def _highest_trains_best(self, rate: Range) -> bool:
+        """Then all rates may be too small, and what looks like a best score be noise."""
+        end = int(np.argmax(at := self._coordinates("lr", rate)))
+        others = np.delete(self.losses, end)
+        has_room = rate.value(at[end] + rate.high - rate.low) != self.tried[end]["lr"]
+        return has_room and bool((self.losses[end] < others).all())
 
     def _next_rates(self, rate: Range) -> Iterator[Arguments]:
         """Past the edge if the best lies there, and else halfway to its further neighbour."""

@@ -1,4 +1,5 @@
 from itertools import groupby
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def metrics(loss, plateau=False, **traces):
     }
     nothing = {"tasks": [], "methods": {}, "compared": [], "higher_is_better": []}
     testbed = PlannedTestbed(name="bed", settings=settings, starts_on_plateau=plateau, **nothing)
-    return cell_metrics(testbed, cell | traces)
+    return cell_metrics(testbed, SimpleNamespace(resplit=False), cell | traces)
 
 
 @given(st.lists(st.sampled_from([0, 0.05, 0.1, 1, nan]), min_size=1))

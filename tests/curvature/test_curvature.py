@@ -22,13 +22,13 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from benchmarks.plain.loop import plain_loop
 from benchmarks.plain.models import plain_model
 from spgd import paths
-from spgd.analysis.diagnostics import escape_step
 from spgd.analysis.saddle import predicted_escapes
 from spgd.curvature.hessian import _lanczos, label
 from spgd.curvature.table import curvature_table
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
 from spgd.store.cells import Store
+from spgd.study.outcome import escape_step
 from spgd.testbeds.core.formulas import FUNCTIONS
 
 pytestmark = pytest.mark.usefixtures("bundled_data")

@@ -13,11 +13,13 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
+import pandas as pd
 import pytest
 from project import Project, stages_run, trained
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
+import spgd
 from spgd.store.arrays import read_groups
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
@@ -41,7 +43,7 @@ def copy(study, tmp_path):
 
 def test_it_ends_with_a_table_and_the_reports_path(study):
     ending = study.log.split("Running stage")[-1]
-    assert re.search(r"tabular +wine, breast-cancer +Test accuracy", ending)
+    assert re.search(r"tabular +test accuracy +\w+ +tuned, 1 of 2 tasks +undecided", ending)
     assert "report/report.html" in ending
     assert "warning" not in study.log.lower()
 
@@ -68,31 +70,65 @@ def test_paired_rows_follow_from_the_cells(study):
     paired = study.table("paired").query("test == 't' and testbed in ['moons', 'tabular']")
     assert len(paired) > 8
     for row in paired.itertuples():
-        ours, theirs = (
-            cells.loc[row.testbed, row.task, who][row.metric] for who in ("spgd", row.baseline)
-        )
-        deltas = (ours - theirs).to_numpy()
-        half_width = stats.t.ppf(0.975, row.n - 1) * stats.sem(deltas)
-        assert json.loads(row.deltas) == pytest.approx(deltas)
-        assert (row.ci_low, row.ci_high) == pytest.approx(
-            deltas.mean() + np.array([-1, 1]) * half_width
-        )
-        assert row.wins == (deltas > 0 if row.metric == "test_accuracy" else deltas < 0).sum()
+        ours, theirs = (cells.loc[row.testbed, row.task, who] for who in ("spgd", row.baseline))
+        a, b = ours[row.metric].to_numpy(), theirs[row.metric].to_numpy()
+        assert json.loads(row.deltas) == pytest.approx(a - b)
+        gains = a - b if row.metric == "test_accuracy" else np.log(b / a)
+        resplit = (row.testbed, row.metric) == ("tabular", "test_accuracy")
+        overlap = resplit * (ours["test_size"] / ours["train_size"]).mean()
+        t = gains.mean() / np.sqrt(gains.var(ddof=1) * (1 / row.n + overlap))
+        assert row.p_value == pytest.approx(2 * stats.t.sf(abs(t), row.n - 1), rel=1e-4)
+        assert row.wins == (gains > 0).sum()
+    for _, family in study.table("paired").groupby(["testbed", "metric"]):
+        expected = multipletests(family["p_value"], method="holm")[1]
+        np.testing.assert_allclose(family["p_holm"], expected, rtol=1e-6)
 
 
-def test_the_first_page_gives_each_testbeds_verdict_from_the_metrics(study):
-    page, verdicts = study.text("report/report.html"), study.table("verdicts")
-    first_page = page.partition("Method</h2>")[0]
+def test_the_first_page_and_the_summary_give_each_testbeds_hardest_verdict(study):
+    first_page = study.text("report/report.html").partition("Method</h2>")[0]
     assert '<figure id="forest">' in first_page
-    against_sgd = verdicts.query("view == 'configured' and baseline == 'sgd'")
-    assert set(against_sgd["testbed"]) == CELLS.keys() - {"ablation", "solvers"}
-    for row in against_sgd.itertuples():
-        assert re.search(
-            rf"<tr><td>{row.testbed}</td>.*?{row.n} {row.over[:-1]}.*?{row.verdict}", first_page
-        )
-    assert against_sgd["noise_floor"].notna().sum() >= 6
-    paired = study.table("paired")
-    np.testing.assert_allclose(paired["p_holm"], multipletests(paired["p_value"], method="holm")[1])
+    summary, verdicts = json.loads(study.text("metrics/summary.json")), study.table("verdicts")
+    headlines = verdicts.query("headline == 1").set_index("testbed")
+    assert sorted(headlines.index) == sorted(CELLS.keys() - {"ablation", "solvers"})
+    assert headlines.loc["saddle", "baseline"] == "adam"
+    assert headlines.index[headlines["view"] == "tuned"].tolist() == ["tabular"]
+    for name, row in headlines.iterrows():
+        tuning = "tuned, 1 of 2 tasks" if name == "tabular" else "untuned"
+        own = [summary[name][key] for key in ("against", "tuning", "verdict")]
+        assert own == [row.baseline, tuning, row.verdict]
+        assert re.search(rf"<tr><td>{name}</td>" + ".*?".join(["", *own]), first_page, re.I)
+    assert summary["saddle"]["effect"] == pytest.approx(headlines["ratio"]["saddle"] - 1, rel=1e-3)
+    assert verdicts.query("baseline == 'sgd'")["noise_floor"].notna().sum() >= 6
+
+
+def test_the_library_loads_the_study_and_reaches_the_same_verdicts(study, tmp_path):
+    results, paired = spgd.load(study.root), study.table("paired")
+    assert len(results.cells) == sum(CELLS.values()) + len(study.table("extra_cells"))
+    moons = "testbed == 'moons' and optimizer == 'spgd' and seed == 1 and variant == ''"
+    (cell,), curve = results.cells.query(moons).itertuples(), results.curves.query(moons)
+    assert (cell.lr, cell.n_p, cell.schedule) == (0.05, 10, "constant")
+    assert curve["step"].tolist() == list(range(61))
+    assert curve["test_accuracy"].iloc[-1] == pytest.approx(cell.test_accuracy)
+    clone = spgd.load(shutil.copytree(study.root / "metrics", tmp_path / "metrics").parent)
+    for each in (results, clone):
+        assert each.verdicts["verdict"].tolist() == study.table("verdicts")["verdict"].tolist()
+    for metric in ("test_accuracy", "escape_step", "best_loss"):
+        keys = ["testbed", "task", "metric", "baseline"]
+        both = spgd.compare(results.cells, "spgd", metric).merge(paired, on=keys)
+        assert len(both) == (paired["metric"] == metric).sum()
+        for name in ("effect", "ci_low", "p_holm"):
+            np.testing.assert_allclose(both[f"{name}_x"], both[f"{name}_y"], rtol=1e-4, atol=1e-9)
+
+
+def test_the_command_judges_the_studys_own_mlflow_runs(study, tmp_path):
+    options = ["--candidate=spgd", "--metric=test_accuracy", f"--out={tmp_path}"]
+    study.run(
+        "spgd", "compare", "--experiment=spgd/wine", "--experiment=spgd/breast-cancer", *options
+    )
+    ours, theirs = pd.read_csv(tmp_path / "paired.csv"), study.table("paired")
+    both = ours.merge(theirs, on=["task", "metric", "baseline"])
+    assert len(both) == 8
+    np.testing.assert_allclose(both["ci_high_x"], both["ci_high_y"], rtol=1e-6)
 
 
 def test_the_checks_are_run_reported_and_tracked(study):
@@ -101,7 +137,7 @@ def test_the_checks_are_run_reported_and_tracked(study):
     assert (longer["gradient_evals"] == cells.loc[longer.index, "evaluations"]).all()
     tuned = extra.query("variant == 'tuned'")
     assert (set(tuned["task"]), len(tuned)) == ({"wine"}, 10)
-    assert study.table("trials").groupby("optimizer").size().tolist() == [5] * 5
+    assert study.table("trials").groupby("optimizer").size().tolist() == [2 * 5] * 5
     assert len(study.runs("spgd/.+/.+")) == len(extra)
     report = study.text("report/report.html")
     assert "SGD escaped at exactly that step in 4 of the\n4 runs" in report

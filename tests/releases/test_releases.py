@@ -19,6 +19,7 @@ from project import Project, trained
 from ruamel.yaml import YAML
 from support import cells_of, settings
 
+import spgd
 from benchmarks.workspace import copy_sources
 from spgd.store.checkpoints import read_checkpoint
 from spgd.study.params import read_params
@@ -54,10 +55,25 @@ def test_results_give_the_metrics_that_they_gave_then(release, tmp_path):
     expected = {file.stem: pd.read_csv(file) for file in old.glob("metrics/*.csv")}
     shutil.rmtree(old / "metrics")
     project.run("python", "-m", "stages.analyze", str(old))
-    # 0.1.0 had other rules for verdicts, and curvature is not part of the analysis.
-    for name in {"cells"} if release == "0.1.0" else expected.keys() - {"curvature"}:
+    # Verdicts follow today's rules, and curvature is not part of the analysis.
+    for name in expected.keys() & {"cells", "extra_cells", "trials"}:
         ours = pd.read_csv(old / f"metrics/{name}.csv")
         pd.testing.assert_frame_equal(ours[expected[name].columns], expected[name])
+    ours = pd.read_csv(old / "metrics/paired.csv")
+    assert set(ours) >= set(expected["paired"])
+    both = ours.merge(expected["paired"], on=["testbed", "task", "metric", "baseline"])
+    assert len(both) == len(expected["paired"])
+    np.testing.assert_allclose(both["mean_delta_x"], both["mean_delta_y"], atol=1e-4)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_results_load_as_frames(release, tmp_path):
+    results = spgd.load(old := unpack(release, tmp_path))
+    cells, expected = results.cells.query("variant == ''"), pd.read_csv(old / "metrics/cells.csv")
+    np.testing.assert_allclose(cells["final_loss"], expected["final_loss"], rtol=1e-6)
+    assert cells.query("testbed == 'moons' and optimizer == 'sgd'")["lr"].tolist() == [0.05] * 2
+    assert len(results.curves) == (results.cells["steps"] + 1).sum()
+    assert results.verdicts["headline"].sum() == results.paired["testbed"].nunique()
 
 
 def test_a_checkpoint_goes_on_to_the_result_that_it_led_to(tmp_path):

@@ -14,7 +14,7 @@ from spgd.study.cell import Optimizer
 from spgd.study.tuning import Search, sobol_points
 
 
-def searched(loss, budget, space=None, **configured):
+def searched(loss, budget, space=None, training=None, **configured):
     method = Optimizer(name="", path="", space=space or {})
     method = replace(method, points=sobol_points(method, budget))
     search = Search(method, {"lr": 0.01} | configured, budget, higher_is_better=False)
@@ -22,6 +22,7 @@ def searched(loss, budget, space=None, **configured):
     for settings in search.rounds():
         search.round_sizes.append(len(settings))
         search.values += [[loss(**each)] for each in settings]
+        search.losses += [(training or loss)(**each) for each in settings]
     return search
 
 
@@ -52,6 +53,13 @@ def test_eight_trials_come_within_a_factor_of_two_from_far_off(power):
 def test_a_plateau_is_crossed_and_divergence_is_left():
     assert best(searched(lambda lr: 1 if lr < 0.5 else 0, 8))["lr"] >= 0.5
     assert best(searched(lambda lr: math.nan if lr > 1e-4 else 1, 8))["lr"] <= 1e-4
+
+
+@pytest.mark.parametrize("space", [{}, {"amp": 10}])
+def test_a_lucky_score_does_not_hold_the_search_among_rates_that_barely_train(space):
+    score = lambda lr, amp: 0 if lr > 0.5 else 0.9 if lr == 0.01 else 1  # noqa: E731
+    search = searched(score, 8, space, training=lambda lr, amp: 1 / (1 + lr), amp=0.1)
+    assert best(search)["lr"] > 0.5
 
 
 def test_the_search_moves_past_the_edge_of_a_range():
@@ -92,6 +100,7 @@ def test_a_value_that_the_optimizer_refuses_is_a_diverged_trial(bundled_data):
     entry = {"path": "torch.optim.Adam", "tune": {"betas.0": [0.8, 1.5], "amsgrad": [False, True]}}
     changes = {"optimizers": ["mine"], "candidate": "mine", "own_optimizers": {"mine": entry}}
     changes |= NO_CONTROLS | {"tabular.datasets": ["wine"], "tabular.steps": 10}
+    changes |= {"tuning.tasks": "all", "tabular.seeds": 1}
     trials = trials_table(updated("tabular", changes)[0])
     np.testing.assert_array_equal(trials["diverged"] > 0, trials["betas.0"] == 1.5)
     assert trials["diverged"].any()

@@ -1,6 +1,7 @@
 """The extra cells: nudged, longer and tuned."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support import (
     OPTIMIZERS,
     TINY_IMAGES,
     cells_of,
+    examples,
     plan,
     prepared,
     tiny_images,
@@ -27,7 +29,7 @@ TUNED = {
     "tabular.steps": 30,
     "tabular.iter_p": 6,
     "tabular.lr": 0.003,
-    "tabular.seeds": [0, 1_000_000],
+    "tabular.seeds": [0, 7],
     "tuning.tasks": "tabular",
     "tuning.trials": 8,
 }
@@ -70,12 +72,14 @@ def test_longer_sgd_on_images_ends_within_an_epoch():
 
 
 def test_every_optimizer_gets_the_same_budget_and_its_best_trial():
-    tabular = results("tabular", TUNED)
-    assert [run.optimizer for run in tabular.runs(variant="tuned")] == OPTIMIZERS
-    assert [run.optimizer for run in tabular.runs(variant="tuned-nudged")] == ["sgd"]
-    for place, run in enumerate(tabular.runs(variant="tuned")):
-        search = tabular.search(run)
-        tried = [tabular.runs(variant=f"trial-{number}")[place].arguments for number in range(8)]
+    changes = {"moons.steps": 30, "moons.iter_p": 6, "moons.seeds": [0, 1_000_000]}
+    moons = results("moons", changes | {"tuning.tasks": "moons", "tuning.trials": 8})
+    assert moons.trial_seeds == [1_000_001, 1_000_002]
+    assert [run.optimizer for run in moons.runs(variant="tuned")] == OPTIMIZERS
+    assert [run.optimizer for run in moons.runs(variant="tuned-nudged")] == ["sgd"]
+    for place, run in enumerate(moons.runs(variant="tuned")):
+        search = moons.search(run)
+        tried = [moons.runs(variant=f"trial-{number}")[place].arguments for number in range(8)]
         assert search["validation"].shape == (8, 2)
         means = search["validation"].mean(axis=1)
         assert means[search["chosen"]] == pytest.approx(np.nanmax(means))
@@ -88,29 +92,63 @@ def test_every_optimizer_gets_the_same_budget_and_its_best_trial():
 def test_the_tuned_run_is_a_plain_run_with_the_chosen_settings_and_rescues_a_small_rate():
     tabular = results("tabular", TUNED | {"optimizers": ["sgd"]})
     (untuned,), (tuned,) = tabular.runs(), tabular.runs(variant="tuned")
-    task = {"setup": tuned.task.setup, "arguments": tuned.arguments}
-    expected = plain_cell("tabular", task, prepared("tabular", TUNED)["wine/0"], "sgd", 0).losses
-    np.testing.assert_allclose(tuned.traces["loss"][0], expected, rtol=1e-2)
+    for place, seed in enumerate((0, 7)):
+        task = {"setup": tuned.task.setup, "arguments": tuned.arguments_by_seed[place]}
+        data = prepared("tabular", TUNED)[f"wine/{seed}"]
+        expected = plain_cell("tabular", task, data, "sgd", seed).losses
+        np.testing.assert_allclose(tuned.traces["loss"][place], expected, rtol=1e-2)
     before, after = (run.traces["score.test_accuracy"][:, -1] for run in (untuned, tuned))
     assert after.min() > 0.9 > before.max()
 
 
-def test_no_test_split_and_no_compared_seed_takes_part():
-    def search(spoil):
-        data = prepared("tabular", TUNED, seeds).items()
-        tabular = results("tabular", changes, {key: arrays | spoil(arrays) for key, arrays in data})
-        return tabular.search(*tabular.runs(variant="tuned"))
+def test_a_seeds_settings_depend_neither_on_its_test_rows_nor_on_other_seeds():
+    """Which train on those rows."""
 
-    changes, seeds = TUNED | {"optimizers": ["spgd"]}, plan(TUNED).testbeds["tabular"].trial_seeds
-    assert seeds == [1_000_001, 1_000_002]
-    spoilt = search(lambda a: {"test_x": a["test_x"] * np.nan, "test_y": a["test_y"][::-1]})
-    np.testing.assert_equal(spoilt, search(lambda arrays: {}))
+    def search(data):
+        tabular = results("tabular", TUNED | {"optimizers": ["spgd"]}, data)
+        record = tabular.search(*tabular.runs(variant="tuned"))
+        return {name: column[record["seed"] == 0] for name, column in record.items()}
+
+    own, other = (data := prepared("tabular", TUNED))["wine/0"], data["wine/7"]
+    spoilt = {
+        "wine/0": own | {"test_x": -own["test_x"], "test_y": own["test_y"][::-1]},
+        "wine/7": other | {"train_y": other["train_y"][::-1]},
+    }
+    np.testing.assert_equal(search(spoilt), search(data))
+
+
+def test_a_rate_that_survived_only_its_trial_gives_way_to_the_next_best():
+    changes = {"tabular.seeds": [3], "tabular.steps": 500, "tabular.lr": 0.1, "tuning.trials": 5}
+    tabular = results("tabular", TUNED | changes | {"optimizers": ["sgd"]})
+    (tuned,), (discarded,) = (tabular.runs(variant=name) for name in ("tuned", "trial-5"))
+    assert not np.isfinite(discarded.traces["loss"]).all()
+    assert tuned.arguments["lr"] < discarded.arguments["lr"]
+    assert tuned.traces["score.test_accuracy"][0, -1] > 0.9
 
 
 def test_a_score_is_not_tuned_on_arrays_whose_test_part_is_unknown():
     data = {"digit-images": {"x": np.zeros(3)}}
-    with pytest.raises(UserError, match="for tuning to avoid the test data"):
+    with pytest.raises(UserError, match="has no validation part to tune on; have prepare name"):
         updated("images", {"tuning.tasks": "images"}, data)
+
+
+def test_a_testbed_with_a_split_of_its_own_is_tuned_on_its_own_validation_part_or_not_at_all():
+    def tuned(*names):
+        arrays = {f"{part}_{axis}": each for part in names for axis, each in rows[part].items()}
+        changes = {"regression": block, "optimizers": ["sgd"], "tuning.tasks": "all"}
+        testbed = results("regression", changes | {"tuning.trials": 5}, {"diabetes/0": arrays})
+        return testbed.search(*testbed.runs(variant="tuned"))["validation"]
+
+    (code,) = (each for each in examples("extending.md", "python") if "class Regression" in each)
+    Path("testbeds").mkdir()
+    Path("testbeds/regression.py").write_text(code.replace("independent_rows = True", ""))
+    block = {"seeds": 1, "steps": 30, "lr": 0.05, "eps": 0.001}
+    x = np.random.default_rng(0).normal(size=(60, 10))
+    rows = {part: {"x": x, "y": x[:, 0]} for part in ("train", "test")}
+    rows["val"] = {"x": x, "y": -x[:, 0]}  # Other patients, on whom what was learnt fails.
+    assert np.nanmax(tuned("train", "val", "test")) < 0
+    with pytest.raises(UserError, match="have prepare return val_x and val_y, split off as the"):
+        tuned("train", "test")
 
 
 def test_validation_rows_are_not_trained_on():
