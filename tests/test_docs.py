@@ -18,6 +18,11 @@ def test_the_optimizer_examples_train_the_model():
     assert names["trainer"].optimizers[0].forward_evals == 9 * 11
 
 
+def test_the_example_of_a_comparison_finds_the_winner():
+    exec(*examples("compare.md", "python"), names := {})
+    assert names["paired"]["verdict"].tolist() == ["better", "better"]
+
+
 @pytest.mark.parametrize("number", [0, 1])
 def test_a_testbed_is_one_file_and_one_block(tmp_path, number):
     code = [each for each in examples("extending.md", "python") if "class Settings" in each][number]
