@@ -38,9 +38,11 @@ def summary_metric(testbed: PlannedTestbed) -> str:
 
 
 def _headline(row: Any) -> dict[str, Any]:
-    """The effect is the candidate minus the baseline: in a rate, or as a share of the baseline."""
+    """The effect is the candidate minus the baseline: as a share, for ratios and over tasks."""
     if row.scale == "ratio":
         effects = [ratio - 1 for ratio in (row.ratio, row.ratio_low, row.ratio_high)]
+    elif row.over == "seeds":
+        effects = [row.effect, row.ci_low, row.ci_high]
     elif row.better == "higher":
         effects = [row.gain, row.gain_low, row.gain_high]
     else:

@@ -51,7 +51,9 @@ def _shown(paired: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
     if paired["task"].nunique() > MAX_TASKS:
         paired = paired[~paired["testbed"].isin(pooled["testbed"])]
     margins = paired["testbed"].map(verdicts.groupby("testbed")["margin"].first())
-    by_task = paired.assign(name=paired["task"], task_gains="[]", margin=margins)
+    is_ambiguous = paired.groupby("task")["testbed"].transform("nunique") > 1
+    tasks = paired["task"].mask(is_ambiguous, paired["testbed"] + ": " + paired["task"])
+    by_task = paired.assign(name=tasks, task_gains="[]", margin=margins)
     names = [f"all of {testbed}" if testbed else "all tasks" for testbed in pooled["testbed"]]
     return pd.concat([by_task, pooled.assign(name=names)])
 

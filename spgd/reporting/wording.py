@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from spgd.reporting.numbers import count, gain, interval, significant
+from spgd.reporting.numbers import count, gain, interval, paired_delta, significant
 
 MAX_FACTOR = 1000
 """Ruling out no more than this says nothing."""
 
 
 def columns(row: Any) -> dict[str, str]:
-    over = row.over if isinstance(getattr(row, "over", None), str) else "seeds"
     return {
         "Verdict": row.verdict,
         "Effect": effect(row),
         "Interval": bounds(row),
-        "Over": count(row.n, over.removesuffix("s")),
+        "Over": count(row.n, "task" if _is_pooled(row) else "seed"),
         "Failed": failures(row),
     }
 
@@ -23,12 +22,16 @@ def effect(row: Any) -> str:
     """The candidate's value as a multiple of the baseline's, or minus the baseline's."""
     if row.scale == "ratio":
         return f"{_ratio(row.ratio, row)}×"
+    if _has_own_unit(row):
+        return paired_delta(row.effect, row)
     return gain(_sign(row) * row.gain, row.scale)
 
 
 def bounds(row: Any) -> str:
     if row.scale == "ratio":
         return interval(row.ratio_low, row.ratio_high, lambda each: _ratio(each, row))
+    if _has_own_unit(row):
+        return interval(row.ci_low, row.ci_high, lambda each: paired_delta(each, row))
     ends = (_sign(row) * each for each in (row.gain_low, row.gain_high)[:: _sign(row)])
     return interval(next(ends), next(ends), lambda each: gain(each, row.scale, unit=False))
 
@@ -43,7 +46,7 @@ def failures(row: Any) -> str:
 def remark(row: Any, candidate: str, baseline: str) -> str:
     """What the verdict alone does not say: who failed, and what it lacks if it is undecided."""
     runs, sentences = getattr(row, "runs", row.n), []
-    for how, verb in (("diverged", "diverged"), ("censored", "never got there")):
+    for how, verb in (("diverged", "diverged"), ("censored", "missed the target")):
         ours, theirs = _failed(row, how)
         if ours or theirs:
             sentences.append(
@@ -58,6 +61,9 @@ def remark(row: Any, candidate: str, baseline: str) -> str:
 def _ruled_out(row: Any) -> str:
     limits = {"gain": row.gain_high, "loss": -row.gain_low}
     sizes = {name: _size(limit, row.scale) for name, limit in limits.items()}
+    if _has_own_unit(row):
+        ends = zip(limits, (row.ci_high, -row.ci_low)[:: _sign(row)], strict=True)
+        sizes = {name: sizes[name] and paired_delta(max(y, 0), row).lstrip("+") for name, y in ends}
     found = " and ".join(f"no {name} above {size}" for name, size in sizes.items() if size)
     return f"There is {found}." if found else "Nothing is ruled out yet."
 
@@ -82,6 +88,14 @@ def _remedy(row: Any) -> str:
 
 def _failed(row: Any, how: str) -> tuple[int, int]:
     return getattr(row, f"{how}_candidate"), getattr(row, f"{how}_baseline")
+
+
+def _is_pooled(row: Any) -> bool:
+    return getattr(row, "over", None) == "tasks"
+
+
+def _has_own_unit(row: Any) -> bool:
+    return row.scale == "difference" and not _is_pooled(row)
 
 
 def _sign(row: Any) -> int:

@@ -122,6 +122,11 @@ def of_successes(gains: np.ndarray, overlap: float) -> Estimate:
     return Rate(int((gains > 0).sum()), int((gains < 0).sum()), len(gains))
 
 
+def of_nothing(gains: np.ndarray, overlap: float) -> Estimate:
+    """Where no run has a result."""
+    return Constant(0, 0)
+
+
 def over_tasks(gains: list[np.ndarray], overlaps: list[float], same_seeds: bool) -> Estimate:
     """Each task is one observation, however many seeds it has."""
     means = np.array([each.mean() for each in gains])

@@ -1,5 +1,6 @@
 """`spgd.compare`: checking anyone's results, and judging them as the pipeline judges its own."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def compare(
     0     adam  better   0.33
     """
     options: dict[str, Any] = {"margin": margin, "test_share": test_share, "looks": looks}
-    return judge_results(frame, candidate, metric, better, **options)[0]
+    return judge_results(frame, str(candidate), metric, better, **options)[0]
 
 
 def judge_results(
@@ -57,13 +58,19 @@ def judge_results(
     **settings: float | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The comparisons by task, and the verdicts over all tasks."""
-    criterion = _criterion(metric, better, margin)
     given = {name: value for name, value in settings.items() if value is not None}
-    cells = _compared(_tidy(frame.assign(**given), metric), str(candidate), metric)
+    criterion = _criterion(metric, better, margin, held_out="test_share" in given)
+    cells = _tidy(frame.assign(**given), criterion)
+    if candidate not in (names := cells["optimizer"].unique().tolist()):
+        raise BadResults(f"candidate: no run of {candidate!r}; there are: {', '.join(names)[:200]}")
+    if "stagnation_episodes" in cells:
+        cells = _compared_by_the_pipeline(cells, candidate, metric)
+    if cells["optimizer"].nunique() < 2:
+        raise BadResults(f"no other optimizer has a {metric} to set against that of {candidate}")
     by_task, overall = [], []
     for _, own in cells.groupby("testbed", sort=False):
-        _check_pairing(own)
-        family = list(paired.comparisons(own, str(candidate), criterion))
+        _check_pairing(own, candidate)
+        family = list(paired.comparisons(own, candidate, criterion))
         by_task += (rows := paired.paired_rows(family))
         overall += pooled.pooled_rows(family, rows)
     return pd.DataFrame(by_task, columns=paired.COLUMNS), pd.DataFrame(
@@ -71,8 +78,8 @@ def judge_results(
     )
 
 
-def _criterion(name: str, better: str | None, margin: float | None) -> Criterion:
-    metric = metric_of(name)
+def _criterion(name: str, better: str | None, margin: float | None, held_out: bool) -> Criterion:
+    metric = replace(metric_of(name), held_out=True) if held_out else metric_of(name)
     if (better := better or metric.better) not in ("higher", "lower"):
         raise BadResults(f"better: got {better!r}; say whether a higher or lower {name} is better")
     if margin is not None and not 0 <= margin < np.inf:
@@ -81,7 +88,8 @@ def _criterion(name: str, better: str | None, margin: float | None) -> Criterion
     return Criterion(metric, 1 if better == "higher" else -1, margin)
 
 
-def _tidy(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
+def _tidy(frame: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
+    metric = criterion.metric.name
     if len(frame) > MAX_ROWS:
         raise BadResults(f"there are {len(frame):,} rows; allowed: at most {MAX_ROWS:,}")
     if metric in ("testbed", *KEY, *SETTINGS):
@@ -93,7 +101,12 @@ def _tidy(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
     frame = frame.reset_index(drop=True)
     for name in (name for name in KEY if frame[name].isna().any()):
         raise BadResults(f"row {frame[name].isna().argmax() + 1} has no {name}")
-    numbers = {name: _numbers(frame[name]) for name in (metric, *SETTINGS) if name in frame}
+    numeric = (metric, criterion.metric.censored_at or metric, *SETTINGS)
+    numbers = {name: _numbers(frame[name]) for name in numeric if name in frame}
+    if (best := criterion.sign * np.inf) in numbers[metric].to_numpy():
+        raise BadResults(f"{metric} has {best}, which would be infinitely good; cap it at a number")
+    if "status" in frame and metric != "status":
+        frame["status"] = frame["status"].astype(str).str.lower()
     for name, low, high in (("test_share", 0, 0.99), ("looks", 1, 10**6)):
         if name in numbers and not numbers[name].dropna().between(low, high).all():
             raise BadResults(f"{name}: allowed: a number from {low} to {high:,}")
@@ -107,31 +120,28 @@ def _tidy(frame: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def _numbers(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce").astype(float)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").astype(float)
     if (unread := numbers.isna() & column.notna()).any():
         raise BadResults(f"{column.name} has {column[unread].iloc[0]!r}, which is not a number")
     return numbers
 
 
-def _compared(cells: pd.DataFrame, candidate: str, metric: str) -> pd.DataFrame:
-    """Our own cells.csv also holds testbeds that lack the metric or a second optimizer."""
-    if candidate not in (names := cells["optimizer"].unique().tolist()):
-        raise BadResults(f"candidate: no run of {candidate!r}; there are: {', '.join(names)[:200]}")
+def _compared_by_the_pipeline(cells: pd.DataFrame, candidate: str, metric: str) -> pd.DataFrame:
+    """Our own cells also hold extra runs, and testbeds without the metric or a second optimizer."""
     if "variant" in cells and not (extra := cells["variant"].isin(VARIANTS)).all():
         cells = cells[~extra]
-    cells = cells.groupby("testbed", sort=False).filter(
+    return cells.groupby("testbed", sort=False).filter(
         lambda own: (
             own[metric].notna().any()
             and (own["optimizer"] == candidate).any()
             and own["optimizer"].nunique() > 1
         )
     )
-    if cells.empty:
-        raise BadResults(f"no other optimizer has a {metric} to set against that of {candidate}")
-    return cells
 
 
-def _check_pairing(cells: pd.DataFrame) -> None:
+def _check_pairing(cells: pd.DataFrame, candidate: str) -> None:
     if (doubled := cells.duplicated(KEY)).any():
         first = cells.loc[doubled, KEY].iloc[0]
         rows = cells[(cells[KEY] == first).all(axis=1)].astype(str)
@@ -142,10 +152,13 @@ def _check_pairing(cells: pd.DataFrame) -> None:
             + f", and differ in {differing}" * bool(differing)
             + f"; {doubled.sum():,} too many in all"
         )
-    names, by_seed = cells["optimizer"].unique(), cells.groupby(["task", "seed"], sort=False)
+    names, by_seed = (
+        {candidate, *cells["optimizer"].unique()},
+        cells.groupby(["task", "seed"], sort=False),
+    )
     if (lacking := len(names) - by_seed.size()).any():
         task, seed = (lacking > 0).idxmax()
-        absent = set(names) - set(by_seed.get_group((task, seed))["optimizer"])
+        absent = names - set(by_seed.get_group((task, seed))["optimizer"])
         raise BadResults(
             f"unpaired: {min(absent)} has no row on {task} with seed {seed}; {lacking.sum():,} "
             "missing in all. Give a run that diverged a row with NaN"

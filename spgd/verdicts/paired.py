@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from spgd.study.metric import Criterion
-from spgd.verdicts.estimates import of_successes, over_seeds
+from spgd.verdicts.estimates import of_nothing, of_successes, over_seeds
 from spgd.verdicts.evidence import Evidence
 from spgd.verdicts.family import judge
 from spgd.verdicts.pairs import Pairs
@@ -45,7 +45,9 @@ class Comparison:
     @cached_property
     def evidence(self) -> Evidence:
         pairs, margin = self.pairs, self.criterion.margin
-        estimate = of_successes if self.criterion.metric.name == "success" else over_seeds
+        estimate = of_successes if pairs.scale.is_binary else over_seeds
+        if (pairs.failed == 2).all():
+            estimate = of_nothing
         gains, losses = (
             [estimate(each, self.overlap) for each in pairs.lower_bounds(direction)]
             for direction in (1, -1)
@@ -57,7 +59,7 @@ class Comparison:
             margin=np.log1p(margin) if pairs.scale.kind == "ratio" else margin,
             n=len(self.seeds),
             seeds=len(self.seeds),
-            complete=bool(pairs.finished.all()),
+            complete=not pairs.failed.any(),
             shares_data=self.overlap > 0,
         )
 

@@ -22,9 +22,11 @@ class Pairs:
         """What makes a difference comparable across tasks. A rate or a log ratio already is."""
         if self.scale.kind != "difference":
             return 1
-        # The median, since one wild run would otherwise widen the margin for all.
-        known = (np.abs(side.values[~np.isnan(side.values)]) for side in (self.theirs, self.ours))
-        return next((float(y) for each in known if len(each) and (y := np.median(each))), 1)
+        known = [np.abs(side.values[~np.isnan(side.values)]) for side in (self.ours, self.theirs)]
+        # Of both sides, or a baseline's bad luck would count for more than its good luck. Medians
+        # come first, since one wild run would otherwise widen the margin for all.
+        sizes = ([typical(each) for each in known if len(each)] for typical in (np.median, np.mean))
+        return next((float(np.mean(each)) for each in sizes if any(each)), 1)
 
     @cached_property
     def gains(self) -> np.ndarray:
@@ -34,6 +36,11 @@ class Pairs:
     @cached_property
     def finished(self) -> np.ndarray:
         return ~np.isnan(self.ours.values + self.theirs.values)
+
+    @cached_property
+    def failed(self) -> np.ndarray:
+        """How many runs of each pair diverged or were censored."""
+        return np.sum([side.diverged | side.censored for side in (self.ours, self.theirs)], axis=0)
 
     @property
     def deltas(self) -> np.ndarray:

@@ -16,6 +16,7 @@ COLUMNS = [
     *["n_needed", "test", "p_value", "p_holm", "margin", "noise_floor", "task_gains"],
     *(f"tasks_{verdict}" for verdict in VERDICTS),
     *["strongest", "needs", "runs", *FAILURES, *(name for name in EFFECTS if "gain" not in name)],
+    *["effect", "ci_low", "ci_high"],
 ]
 Row = dict[str, Any]
 
@@ -49,27 +50,41 @@ def _over_tasks(against: dict[str, list[Comparison]]) -> list[Row]:
     for tasks, evidence, row in zip(
         against.values(), family, judge(family, looks, over="tasks"), strict=True
     ):
-        kinds = {each.pairs.scale.kind for each in tasks}
-        kind, sign = kinds.pop() if len(kinds) == 1 else "difference", tasks[0].criterion.sign
-        unitless = effects(kind, sign, evidence.gain, row["low"], row["high"])
+        unitless = effects(
+            _kind(tasks), tasks[0].criterion.sign, evidence.gain, row["low"], row["high"]
+        )
         rows.append(tasks[0].names | row | unitless | {"over": "tasks"})
     return rows
 
 
+def _kind(tasks: list[Comparison]) -> str:
+    kinds = {each.pairs.scale.kind for each in tasks}
+    return kinds.pop() if len(kinds) == 1 else "difference"
+
+
+def _gains(task: Comparison, gains: np.ndarray, kind: str) -> np.ndarray:
+    """Beside differences, a log ratio becomes one too: a share of the mean of its two values."""
+    return 2 * np.tanh(gains / 2) if kind != task.pairs.scale.kind == "ratio" else gains
+
+
 def _evidence(tasks: list[Comparison]) -> Evidence:
-    overlaps = [each.overlap for each in tasks]
+    overlaps, kind = [each.overlap for each in tasks], _kind(tasks)
     same_seeds = all(each.seeds == tasks[0].seeds for each in tasks)
     gains, losses = (
         [
-            over_tasks(list(bounds), overlaps, same_seeds)
-            for bounds in zip(*(each.pairs.lower_bounds(direction) for each in tasks), strict=True)
+            over_tasks(
+                [_gains(t, t.pairs.lower_bounds(direction)[way], kind) for t in tasks],
+                overlaps,
+                same_seeds,
+            )
+            for way in (0, 1)
         ]
         for direction in (1, -1)
     )
     return Evidence(
         gains=gains,
         losses=losses,
-        gain=float(np.mean([each.evidence.gain for each in tasks])),
+        gain=float(np.mean([_gains(each, each.pairs.gains, kind).mean() for each in tasks])),
         margin=tasks[0].evidence.margin,
         n=len(tasks),
         seeds=min(len(each.seeds) for each in tasks),
@@ -78,12 +93,12 @@ def _evidence(tasks: list[Comparison]) -> Evidence:
 
 
 def _totals(tasks: list[Comparison], kind: str) -> Row:
-    gains = [as_share(kind, each.evidence.gain) for each in tasks] if len(tasks) > 1 else []
+    gains = [as_share(kind, _gains(each, each.pairs.gains, kind).mean()) for each in tasks]
     noise = np.square([each.noise for each in tasks if not np.isnan(each.noise)])
     return {
         "margin": as_share(kind, tasks[0].evidence.margin),
         "noise_floor": as_share(kind, np.sqrt(noise.mean())) if len(noise) else np.nan,
-        "task_gains": json.dumps([float(f"{gain:z.4g}") for gain in gains]),
+        "task_gains": json.dumps([float(f"{gain:z.4g}") for gain in gains if len(tasks) > 1]),
         "runs": sum(len(each.seeds) for each in tasks),
         **{name: sum(each.failures[name] for each in tasks) for name in FAILURES},
     }

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from spgd.study.metric import Criterion
+from spgd.study.metric import METRICS, Criterion
 
 PENALTY = 10
 """A failed run's loss or time counts as this many times the worst, as in the PAR10 score."""
@@ -17,11 +17,11 @@ class Runs:
     """Each array has an entry for each run."""
 
     values: np.ndarray
-    """NaN where a run diverged or was censored."""
+    """NaN where a run diverged or was censored, unless the metric is binary."""
     diverged: np.ndarray
     censored: np.ndarray
     counted: np.ndarray
-    """What the verdict takes each for. A censored run has the best value that it could have."""
+    """What the verdict takes each for. A censored run has its length, if that is known."""
 
     def __getitem__(self, rows: np.ndarray) -> "Runs":
         return Runs(*(each[rows] for each in vars(self).values()))
@@ -36,6 +36,8 @@ class Scale:
     """What a diverged run counts as."""
     floor: float = 0
     """On the ratio scale, lower values count as this."""
+    is_binary: bool = False
+    """Whether it is a rate of runs that each give 0 or 1."""
 
     def level(self, values: np.ndarray | float) -> np.ndarray:
         """Higher is better, and equal steps matter equally."""
@@ -65,28 +67,25 @@ def count_runs(cells: pd.DataFrame, criterion: Criterion) -> tuple[Scale, Runs]:
     values = np.where(diverged | censored, np.nan, values)
 
     known = np.where(censored, horizon, values)
-    finite = known[np.isfinite(known)] if np.isfinite(known).any() else np.ones(1)
-    worst = finite.min() if sign > 0 else finite.max()
     floor = (
         cells["success_below"].max()
         if metric.name == "best_loss" and "success_below" in cells
         else 0
     )
-    scale = _scale(finite, worst, criterion, np.nan_to_num(floor))
-    counted = np.where(diverged, scale.failure, np.where(np.isnan(known), worst, known))
-    if metric.name == "success":
-        values = counted
-    return scale, Runs(values, diverged, censored, counted)
+    finite = known[np.isfinite(known)] if np.isfinite(known).any() else np.ones(1)
+    scale = _scale(finite, criterion, np.nan_to_num(floor))
+    counted = np.where(np.isnan(known), scale.failure, known)
+    return scale, Runs(counted if scale.is_binary else values, diverged, censored, counted)
 
 
-def _scale(finite: np.ndarray, worst: float, criterion: Criterion, floor: float) -> Scale:
-    sign = criterion.sign
-    if sign < 0 and (floor or finite.min() >= 0):
-        # An exact 0 has no ratio, and is better than any other value.
-        floor = floor or finite[finite > 0].min(initial=2) / 2
-        return Scale("ratio", sign, PENALTY * max(worst, floor), floor)
+def _scale(finite: np.ndarray, criterion: Criterion, floor: float) -> Scale:
+    metric, sign, seen = criterion.metric, criterion.sign, set(finite)
+    is_success = metric.name == "success" and seen <= {0, 1}
+    if is_success or (metric.name not in METRICS and seen == {0, 1}):
+        return Scale("rate", sign, failure=sign < 0, is_binary=True)
+    if sign < 0 and (floor or finite.min() > 0):
+        return Scale("ratio", sign, PENALTY * max(finite.max(), floor), floor)
     if sign > 0 and finite.min() >= 0:
-        return Scale(
-            "rate" if criterion.metric.is_rate and finite.max() <= 1 else "difference", 1, 0
-        )
-    return Scale("difference", sign, worst - sign * np.abs(finite).max())
+        return Scale("rate" if metric.is_rate and finite.max() <= 1 else "difference", sign, 0)
+    worst = finite.min() if sign > 0 else finite.max()
+    return Scale("difference", sign, worst - sign * (np.abs(finite).max() or 1))

@@ -130,6 +130,8 @@ def test_mlflow_runs_are_read_by_the_names_of_their_parameters(results, command,
         (lambda f: pd.concat([f.assign(lr=1), f.assign(lr=2)]), "seed 0, and differ in lr;"),
         (lambda f: f.replace("mine", "Mine"), "no run of 'mine'; there are: adam, sgd, Mine"),
         (lambda f: f.query("optimizer == 'mine'"), "no other optimizer has a loss"),
+        (lambda f: f.assign(testbed=f["optimizer"] == "mine"), "unpaired: mine has no row"),
+        (lambda f: f.assign(loss=-f["loss"]), "has -inf, which would be infinitely good"),
         (lambda f: f.assign(loss="high"), "has 'high'"),
         (lambda f: f.assign(seed=f["seed"].mask(f.index == 4)), "row 5 has no seed"),
     ],
@@ -141,6 +143,17 @@ def test_bad_results_get_one_line_that_names_the_cause(results, command, spoil, 
     with pytest.raises(SystemExit, match=f"^error: .*{message}.*$"):
         command("runs.csv")
     assert not Path("comparison").exists()
+
+
+def test_columns_with_names_like_ours_leave_no_row_out(results):
+    results["variant"] = np.where(results["optimizer"] == "adam", "tuned", "default")
+    assert set(spgd.compare(results, "mine", "loss", "lower")["baseline"]) == {"adam", "sgd"}
+
+
+def test_true_and_false_in_a_file_are_one_and_zero(results, command):
+    (results := results.assign(loss=results["loss"] > 1.5)).to_csv("runs.csv")
+    command("runs.csv")
+    assert_judged_as(results)
 
 
 def test_it_overwrites_neither_its_input_nor_a_studys_metrics(results, command):

@@ -91,7 +91,8 @@ def test_splits_of_one_table_get_nadeau_and_bengios_variance():
     assert row.p_value == pytest.approx(2 * stats.t.sf(t, 199))
     assert (row.verdict, row.needs) == ("undecided", "data")
     assert "but more data might" in wording.remark(row, "A", "B")
-    assert compared(a, b, LOSS, test_share=0.2).p_value < 1e-4  # No row is held out of it.
+    assert compared(a, b, LOSS, test_share=0.2).p_value > 0.3
+    assert compared(a, b, LOSS, columns={"test_share": 0.2}).p_value < 1e-4  # As in cells.csv.
 
 
 def test_equal_deltas_on_three_seeds_prove_nothing():
@@ -150,13 +151,58 @@ def test_a_score_that_is_infinite_until_a_target_is_reached_is_censored():
     row = compared(np.arange(90, 98), [inf] * 6 + [200, 300], "time", "lower")
     assert (row.verdict, row.censored_baseline, row.diverged) == ("better", 6, 0)
     assert compared(np.arange(90, 98), [inf] * 8, "time", "lower").verdict == "better"
-    assert compared([nan] * 9, [inf] * 9, "time", "lower").losses == 9
+    for never in (7, 10):
+        a = [90] * (10 - never) + [inf] * never
+        assert compared(a, noisy(10, 100, 5), "time", "lower").verdict == "worse"
 
 
 def test_a_censored_time_is_at_least_the_length_of_the_run():
     columns = {"status": "ok", "steps": 1000}
     row = compared(np.arange(90, 98), [nan] * 8, "escape_step", columns=columns)
     assert (row.verdict, row.mean_baseline) == ("better", pytest.approx(1000))
+
+
+def test_nothing_is_ruled_out_where_every_run_failed():
+    row = compared([nan] * 12, [nan] * 12)
+    assert "Nothing is ruled out yet" in wording.remark(row, "A", "B")
+    assert compared([nan] * 9 + [0] * 51, [0] * 60, "success").verdict == "undecided"
+
+
+def test_yes_or_no_is_told_by_the_values_and_not_by_the_name():
+    row = compared([True] * 4 + [False] * 2, [False] * 6, "solved", "higher")
+    assert (row.test, row.p_value) == ("mcnemar", 0.125)
+    row = compared([0.81] * 16 + [0.1] * 4, [0.8] * 20, "success")
+    assert (row.test, row.verdict) == ("t", "undecided")
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+def test_a_verdict_does_not_depend_on_the_unit_in_which_it_is_shown(unit):
+    row = compared(unit * np.array([0] * 6 + [4] * 4), [0] * 10, "reward", "higher")
+    assert (row.verdict, row.gain) == ("better", pytest.approx(2))
+    assert float(wording.effect(row).replace(",", "")) == pytest.approx(1.6 * unit)
+
+
+def test_durations_and_nullable_columns_are_read_for_what_they_are():
+    times = frame("time", a=[nan] * 10, b=noisy(10, 100, 5))
+    times = times.assign(time=pd.to_timedelta(times["time"], unit="s"))
+    assert spgd.compare(times, "a", "time", "lower")["diverged_candidate"].tolist() == [10]
+    marked = frame(LOSS, a=noisy(3), b=noisy(3)).assign(status=["Diverged"] + [None] * 5)
+    assert spgd.compare(marked.convert_dtypes(), "a", LOSS)["diverged"].tolist() == [1]
+
+
+def over_tasks(better, *tasks):
+    runs = pd.concat(frame("x", str(n), a=a, b=b) for n, (a, b) in enumerate(tasks))
+    return judge_results(runs, "a", "x", better, None)[1].iloc[0]
+
+
+def test_wins_and_losses_of_the_same_size_cancel_over_tasks():
+    high, low = noisy(3, 300, 1), noisy(3, 100, 1)
+    assert over_tasks("higher", *[(high, low), (low, high)] * 15).gain == pytest.approx(0)
+
+
+def test_ratios_and_differences_are_pooled_as_shares():
+    row = over_tasks("lower", *[([1, 1], [9, 9])] * 4, ([-9, -9], [-1, -1]))
+    assert (row.scale, row.gain) == ("difference", pytest.approx(8 / 5))
 
 
 def test_success_rates_get_mcnemars_exact_test():

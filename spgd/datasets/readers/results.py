@@ -26,7 +26,7 @@ def read_results(path: Path, keys: list[str], numeric: list[str], options: Optio
     frame = read_grid(path, options, is_header)
     frame = frame.rename(columns={match_column(list(frame), n): n for n in (*keys, *numeric)})
     names = [name for name in dict.fromkeys(numeric) if (frame.columns == name).sum() == 1]
-    text = frame[names].astype(str)
+    text = frame[names].astype(str).replace({"(?i)^true$": "1", "(?i)^false$": "0"}, regex=True)
     infinite = text.apply(lambda column: column.str.lower().map(_INFINITIES)).astype(float)
     text = text.mask(infinite.notna() | text.isin(MISSING))
     for name, column in text.items():

@@ -43,12 +43,11 @@ def draw_forest(verdicts: pd.DataFrame, candidate: str, label: Callable[[str], s
             for place, view in enumerate(views.itertuples()):
                 _entry(axes, names.index(name) - 0.4 + (place + 0.5) * height, height, view)
         _frame(axes, names)
-        title = f"Against {plain(label(baseline))}"
-        axes.set_title(textwrap.fill(title, 76 // len(row), break_long_words=False))
-    figure.supxlabel(
-        f"{plain(label(candidate))}'s gain: points of accuracy, or % of any other metric",
-        fontsize=8,
-    )
+        title = textwrap.fill(f"Against {_shortened(label(baseline))}", 66 // len(row))
+        axes.set_title(title, parse_math=False)
+    is_rate = verdicts["scale"] == "rate"
+    unit = "points" if is_rate.all() else "points of a rate, or %" if is_rate.any() else "%"
+    figure.supxlabel(f"{plain(label(candidate))}'s gain ({unit})", fontsize=8)
     views = {*verdicts.get("view", ())}
     shown = [marker(*look, ms=4, fillstyle="none") for view, look in VIEWS.items() if view in views]
     tasks = [marker("|", "one task", ms=4)] if (verdicts["task_gains"] != "[]").any() else []
@@ -71,12 +70,17 @@ def _entry(axes: Axes, y: float, height: float, row: Any) -> None:
     axes.plot(gain, y, symbol, color=colour, mfc=face, mew=0.8, ms=3.8, zorder=4)
 
 
+def _shortened(name: str) -> str:
+    """In the middle, since long names tend to differ at their ends."""
+    return name if len(name) <= 30 else f"{name[:14]}…{name[-15:]}"
+
+
 def _frame(axes: Axes, names: list[str]) -> None:
     axes.axvline(0, color="black", linewidth=0.5)
     axes.set_xscale("symlog", linthresh=1, linscale=0.8)
     ticks = [-100, -10, -1, 0, 1, 10, 100]
     axes.set_xticks(ticks, ["−100", "", "−1", "", "1", "", "100"])
-    axes.set_yticks(range(len(names)), [name[:30] for name in names], parse_math=False)
+    axes.set_yticks(range(len(names)), list(map(_shortened, names)), parse_math=False)
     axes.set_yticks(np.arange(len(names) + 1) - 0.5, minor=True)
     axes.set(xlim=(-EDGE, EDGE), ylim=(len(names) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
