@@ -23,17 +23,18 @@ def test_the_example_of_a_comparison_finds_the_winner():
     assert names["paired"]["verdict"].tolist() == ["better", "better"]
 
 
-@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("number", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_a_testbed_is_one_file_and_one_block(tmp_path, number):
     code = [each for each in examples("extending.md", "python") if "class Settings" in each][number]
     name = re.match(r"# testbeds/(\w+)\.py", code)[1]
     (block,) = (each for each in examples("extending.md", "yaml") if f"\n{name}:" in each)
     changes = {"optimizers": ["sgd", "spgd"], "tuning.tasks": "all"} | YAML(typ="safe").load(block)
+    changes[name]["seeds"] = 3
     study = Project.create(tmp_path / "study", changes)
     (study.root / "testbeds").mkdir()
     (study.root / f"testbeds/{name}.py").write_text(code)
     study.run("dvc", "repro")
-    assert study.table("paired")[["task", "n"]].values.tolist() == [[name, 10]]
+    assert study.table("paired")[["task", "n"]].values.tolist() == [[name, 3]]
     assert study.table("verdicts")["view"].tolist() == ["configured", "equal-compute", "tuned"]
     assert "end" in set(study.table("curvature")["point"])
     assert f'<figure id="{name}-loss">' in study.text("report/report.html")

@@ -37,7 +37,10 @@ class Run:
     @cached_property
     def evaluations(self) -> np.ndarray:
         """[seed, steps]: how many each cell had made after that many steps, from 0."""
-        return np.pad(self.traces["evaluations"], [(0, 0), (1, 0)]).cumsum(axis=1, dtype=float)
+        if (each := self.traces.get("evaluations")) is None:  # A solver's steps all cost the same.
+            steps = self.traces["loss"].shape[1]
+            each = np.tile(self.traces["gradient_evals"][:, None] / steps, steps)
+        return np.pad(each, [(0, 0), (1, 0)]).cumsum(axis=1, dtype=float)
 
     @property
     def arguments_by_seed(self) -> list[Arguments]:

@@ -7,6 +7,7 @@ import pytest
 from project import Project, trained
 
 STUDY = {"testbeds": ["moons", "completion"], "optimizers": ["sgd", "rpgd", "spgd"]}
+STUDY |= {"curvature.tasks": "none"}
 CELLS = 12
 # Two Moons already has n_p = 10.
 CHANGED = {("completion", kind): 2 for kind in ("rpgd", "spgd", "longer sgd")}
@@ -49,6 +50,7 @@ def test_an_experiment_trains_what_changed_and_going_back_trains_nothing(study):
     assert_only_the_changed_cells_are_new(study)
 
 
+@pytest.mark.slow
 def test_a_temporary_experiment_leaves_the_workspace_but_reaches_its_mlflow(study):
     log = study.run("dvc", "exp", "run", "--temp", "--name=ten", "-S", "optimizer.n_p=10")
     assert trained(log) == CHANGED
@@ -68,6 +70,7 @@ def test_a_temporary_experiment_leaves_the_workspace_but_reaches_its_mlflow(stud
     assert_only_the_changed_cells_are_new(study)
 
 
+@pytest.mark.slow
 def test_a_queued_experiment_runs_the_code_that_was_queued(study):
     study.run("dvc", "exp", "run", "--queue", "--name=ten", "-S", "optimizer.n_p=10")
     (study.root / "spgd/optim/methods.py").write_text(
@@ -81,7 +84,7 @@ def test_a_queued_experiment_runs_the_code_that_was_queued(study):
 def test_a_fresh_clone_without_a_remote_can_compare_two_branches(study, tmp_path):
     study.run("git", "switch", "--create", "try/faster")
     study.configure(STUDY | {"moons.lr": 0.5})
-    study.run("dvc", "repro")
+    study.run("dvc", "repro", "analyze")
     study.commit()
     study.run("git", "clone", ".", str(tmp_path / "clone"))
     clone, branches = Project(tmp_path / "clone"), ["origin/main", "try/faster"]
@@ -108,6 +111,7 @@ def test_a_testbed_that_diverges_entirely_still_reaches_every_output(study):
     assert sum(run.data.tags["status"] == "diverged" for run in study.runs()) == CELLS
 
 
+@pytest.mark.slow
 def test_a_study_too_short_for_a_phase_or_overflowing_from_the_start_says_so(study):
     changes = {"testbeds": ["functions", "moons"], "optimizers": ["spgd"], "moons.steps": 1}
     study.configure(changes | {"functions.names": ["rosenbrock"], "functions.rosenbrock.box": 1e10})

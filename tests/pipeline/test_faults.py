@@ -54,6 +54,7 @@ def test_a_kill_at_a_random_moment_loses_nothing(cold, undisturbed, number):
     cold.assert_matches(undisturbed)
 
 
+@pytest.mark.slow
 def test_a_full_disk_a_cut_lock_file_and_a_server_that_is_down_lose_nothing(cold, undisturbed):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
@@ -92,6 +93,7 @@ def test_a_full_disk_a_cut_lock_file_and_a_server_that_is_down_lose_nothing(cold
     cold.assert_matches(undisturbed)
 
 
+@pytest.mark.slow
 def test_two_queued_experiments_share_one_store(undisturbed, tmp_path):
     study = undisturbed.copy(tmp_path / "a study")
     study.commit()

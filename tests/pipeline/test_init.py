@@ -68,10 +68,11 @@ def study(environment):
     write_table(project.root / TABLE)
     changes = YAML(typ="safe").load(examples("tutorial.md", "yaml")[0])
     changes["own_optimizers"]["sign"]["label"] = LABEL
-    changes["tabular"] |= {"seeds": 3, "steps": 30}
+    changes["tabular"] |= {"seeds": 3, "max_seeds": None, "steps": 30}
     changes["tabular"]["datasets"][0]["path"] = TABLE
     changes["testbeds"].append("moons")
-    configure(project, changes | {"moons": {"steps": 20}, "tuning": {"tasks": "all", "trials": 5}})
+    changes["moons"] = {"steps": 20, "max_seeds": None}
+    configure(project, changes | {"tuning": {"tasks": "all", "trials": 5}})
     project.log = project.run("dvc", "repro")
     return project
 

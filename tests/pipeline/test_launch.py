@@ -35,6 +35,7 @@ def test_failures_are_named_and_the_next_launch_runs_only_those(cold, undisturbe
     assert "Would train:\n  nothing" in cold.run("spgd", "launch", "--dry-run")
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_jobs_and_the_live_run_ends_up_with_the_result(cold, undisturbed):
     cold.pace(0.3)
     launch = cold.start("spgd", "launch", SPGD_CHECKPOINT_SECONDS="1")

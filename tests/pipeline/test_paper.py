@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pytest
 from project import Project, stages_run, trained
 from support import REAL_DATA, needs_real_data, settings
 
@@ -15,6 +16,7 @@ FULL_SIZE = {
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_sgd_reaches_the_published_values_on_the_real_tables_and_ratings(tmp_path):
     changes = FULL_SIZE | {"testbeds": list(FULL_SIZE), "optimizers": ["sgd"]}
     study = Project.create(tmp_path / "study", changes)
@@ -34,6 +36,7 @@ def test_sgd_reaches_the_published_values_on_the_real_tables_and_ratings(tmp_pat
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_the_resnet_learns_on_real_photographs_under_their_own_name(tmp_path):
     (folder := tmp_path / "my photos").mkdir()
     for part, count in (("train", 1600), ("test", 400)):

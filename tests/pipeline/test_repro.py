@@ -232,8 +232,9 @@ def test_editing_a_figure_or_the_template_retrains_nothing(copy):
     assert len(copy.runs()) == sum(CELLS.values())
 
 
+@pytest.mark.slow
 def test_a_smaller_study_ignores_old_results_and_a_deleted_store_is_refilled(copy):
-    copy.configure({"testbeds": ["moons"], "optimizers": ["adam"]})
+    copy.configure({"testbeds": ["moons"], "optimizers": ["sgd"]})
     shutil.rmtree(copy.root / "mlruns")
     assert trained(copy.run("dvc", "repro")) == {}
     assert len(copy.table("cells")) == len(copy.runs()) == 2
@@ -241,6 +242,7 @@ def test_a_smaller_study_ignores_old_results_and_a_deleted_store_is_refilled(cop
 
 
 @needs_latex
+@pytest.mark.slow
 def test_without_latex_the_pdf_is_built_once_it_is_installed(copy, tmp_path):
     with_latex, tools = copy.env["PATH"], tmp_path / "tools"
     tools.mkdir()

@@ -55,10 +55,10 @@ def test_a_study_grown_step_by_step_trains_only_new_cells_and_equals_a_cold_run(
     assert train(study, changes) == {("tabular", "adam"): 6, ("completion", "adam"): 3}
     changes["tuning.tasks"] = ["wine"]
     tuning = train(study, changes)
-    assert tuning["tabular", "trial sgd"] == 5 * 2
+    assert tuning["tabular", "trial sgd"] == 5 * 3
     assert all(kind.startswith(("trial", "tuned")) for _, kind in tuning)
     changes["tabular.seeds"] = 6
-    assert {kind for _, kind in train(study, changes) if "trial" in kind} == set()
+    assert train(study, changes)["tabular", "trial sgd"] == 5 * 3
 
     cold = Project.create(tmp_path / "cold", STUDY | changes)
     for project in (study, cold):
@@ -91,6 +91,7 @@ def test_an_edit_to_code_trains_the_cells_that_run_it(study):
     assert train(study) == cells("completion", EACH, 2) | cells("tabular", ["rpgd", "spgd"], 2)
 
 
+@pytest.mark.slow
 def test_another_branch_and_earlier_settings_share_the_store(study):
     study.run("git", "switch", "--create", "faster")
     assert train(study, {"tabular.amp": 0.2}) == cells("tabular", ["rpgd", "spgd"], 2)

@@ -47,6 +47,7 @@ STUDY = {
     "tabular.hidden": [8],
     "tuning.tasks": "none",
     "controls.noise_floor": "none",
+    "curvature.tasks": "none",
 }
 LAZY, FAR = {("tabular", "lazy"): 2}, {("tabular", "far"): 2}
 
@@ -127,6 +128,7 @@ def test_an_edit_to_spgd_itself_during_a_run(study):
     assert "spgd/analysis changed during this run" in study.run("dvc", "repro", fails=True)
 
 
+@pytest.mark.slow
 def test_another_release_of_torch(study, tmp_path):
     (other := tmp_path / "outside/torch").mkdir()
     for each in Path(torch.__file__).parent.iterdir():

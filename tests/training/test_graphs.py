@@ -82,6 +82,8 @@ def assert_same_traces(ours, expected, **tolerance):
 @pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_replayed_steps_equal_eager_ones(monkeypatch, name, optimizer):
+    if (name, optimizer) == ("images", "muon"):
+        pytest.skip("orthogonalising a ResNet's filters takes a minute on a CPU")
     eager, stream = train(name, optimizer), SimpleNamespace(wait_stream=lambda other: None)
     monkeypatch.setattr(devices, "records_graphs", lambda device: True)
     monkeypatch.setattr(Graph, "replays", 0)

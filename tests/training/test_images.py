@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -149,5 +150,6 @@ def test_the_image_benchmark_times_the_paper_recipe_with_torch_and_numpy_alone()
     absent = ["dvc", "mlflow", "pandas", "psutil", "ruamel", "scipy", "sklearn"]
     script = f"import sys; sys.modules |= dict.fromkeys({absent}); import benchmarks.images as b"
     command = [sys.executable, "-c", f"{script}; b.compare('cpu', images=4)"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    env = os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=True)
     assert re.search(r"images, 1 × 4, CPU .* [\d.]+×", done.stdout)
