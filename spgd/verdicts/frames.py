@@ -1,5 +1,6 @@
 """`spgd.compare`: checking anyone's results, and judging them as the pipeline judges its own."""
 
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +47,7 @@ def compare(
     0     adam  better   0.33
     """
     options: dict[str, Any] = {"margin": margin, "test_share": test_share, "looks": looks}
-    return judge_results(frame, str(candidate), metric, better, **options)[0]
+    return judge_results(frame, candidate, metric, better, **options)[0]
 
 
 def judge_results(
@@ -58,6 +59,7 @@ def judge_results(
     **settings: float | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The comparisons by task, and the verdicts over all tasks."""
+    candidate = unicodedata.normalize("NFC", str(candidate))
     given = {name: value for name, value in settings.items() if value is not None}
     criterion = _criterion(metric, better, margin, held_out="test_share" in given)
     cells = _tidy(frame.assign(**given), criterion)
@@ -113,7 +115,7 @@ def _tidy(frame: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
     seeds = pd.to_numeric(frame["seed"].astype(str), errors="coerce")
     return frame.assign(
         testbed=frame["testbed"].astype(str).fillna("") if "testbed" in frame else "",
-        **{name: frame[name].astype(str) for name in ("task", "optimizer")},
+        **{name: frame[name].astype(str).str.normalize("NFC") for name in ("task", "optimizer")},
         seed=frame["seed"].astype(str) if seeds.isna().any() else seeds.convert_dtypes(),
         **numbers,
     )
@@ -147,8 +149,8 @@ def _check_pairing(cells: pd.DataFrame, candidate: str) -> None:
         rows = cells[(cells[KEY] == first).all(axis=1)].astype(str)
         differing = ", ".join(map(str, rows.columns[rows.nunique(dropna=False) > 1]))[:120]
         raise BadResults(
-            f"doubled: {len(rows)} rows are {first['optimizer']} on {first['task']} with seed "
-            f"{first['seed']}"
+            f"doubled: {len(rows)} rows are {first['optimizer']!r} on {first['task']!r} with "
+            f"seed {first['seed']}"
             + f", and differ in {differing}" * bool(differing)
             + f"; {doubled.sum():,} too many in all"
         )
@@ -160,6 +162,6 @@ def _check_pairing(cells: pd.DataFrame, candidate: str) -> None:
         task, seed = (lacking > 0).idxmax()
         absent = names - set(by_seed.get_group((task, seed))["optimizer"])
         raise BadResults(
-            f"unpaired: {min(absent)} has no row on {task} with seed {seed}; {lacking.sum():,} "
-            "missing in all. Give a run that diverged a row with NaN"
+            f"unpaired: {min(absent)!r} has no row on {task!r} with seed {seed}; "
+            f"{lacking.sum():,} missing in all. Give a run that diverged a row with NaN"
         )

@@ -92,8 +92,9 @@ def test_the_table_and_the_figure_go_into_a_paper(results, command):
     [{"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}, {"sep": "\t", "na_rep": "NA"}],
 )
 def test_a_resaved_file_with_other_names_and_order_gives_the_same(results, command, options):
-    names = {"task": "Data set", "optimizer": "method"}
-    results.sample(frac=1, random_state=0).rename(columns=names).to_csv("runs.csv", **options)
+    saved = results.sample(frac=1, random_state=0)
+    saved.loc[0, "task"] = "Gro\u0308ße"  # As a Mac spells a file's name.
+    saved.rename(columns={"task": "Data set", "optimizer": "method"}).to_csv("runs.csv", **options)
     command("runs.csv", "--task=Data set", "--optimizer=method")
     assert_judged_as(results)
 
@@ -125,12 +126,12 @@ def test_mlflow_runs_are_read_by_the_names_of_their_parameters(results, command,
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda f: f.drop(index=3), "unpaired: adam has no row on Größe with seed 3; 1 missing"),
-        (lambda f: pd.concat([f, f[:2]]), "doubled: 2 rows are adam on Größe with seed 0; 2 too"),
+        (lambda f: f.drop(index=3), "unpaired: 'adam' has no row on 'Größe' with seed 3; 1 m"),
+        (lambda f: pd.concat([f, f[:2]]), "doubled: 2 rows are 'adam' on 'Größe' with seed 0; 2"),
         (lambda f: pd.concat([f.assign(lr=1), f.assign(lr=2)]), "seed 0, and differ in lr;"),
         (lambda f: f.replace("mine", "Mine"), "no run of 'mine'; there are: adam, sgd, Mine"),
         (lambda f: f.query("optimizer == 'mine'"), "no other optimizer has a loss"),
-        (lambda f: f.assign(testbed=f["optimizer"] == "mine"), "unpaired: mine has no row"),
+        (lambda f: f.assign(testbed=f["optimizer"] == "mine"), "unpaired: 'mine' has no row"),
         (lambda f: f.assign(loss=-f["loss"]), "has -inf, which would be infinitely good"),
         (lambda f: f.assign(loss="high"), "has 'high'"),
         (lambda f: f.assign(seed=f["seed"].mask(f.index == 4)), "row 5 has no seed"),
