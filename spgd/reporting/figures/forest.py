@@ -37,13 +37,14 @@ def draw_forest(verdicts: pd.DataFrame, candidate: str, label: Callable[[str], s
     """A panel for each baseline, with a line for each `name` that holds any views."""
     names, by_baseline = list(verdicts["name"].unique()), verdicts.groupby("baseline", sort=False)
     figure, (row,) = panels(1, len(by_baseline), 0.85 + 0.29 * len(names), sharex=True, sharey=True)
+    room = 72 - max(len(_shortened(name)) for name in names)  # In letters, for all titles.
     for (baseline, rows), axes in zip(by_baseline, row, strict=True):
         for name, views in rows.groupby("name", sort=False):
             height = 0.8 / len(views)
             for place, view in enumerate(views.itertuples()):
                 _entry(axes, names.index(name) - 0.4 + (place + 0.5) * height, height, view)
         _frame(axes, names)
-        title = textwrap.fill(f"Against {_shortened(label(baseline))}", 66 // len(row))
+        title = textwrap.fill(f"Against {_shortened(label(baseline))}", max(7, room // len(row)))
         axes.set_title(title, parse_math=False)
     is_rate = verdicts["scale"] == "rate"
     unit = "points" if is_rate.all() else "points of a rate, or %" if is_rate.any() else "%"
