@@ -106,7 +106,7 @@ def share(rows: pd.DataFrame, verdicts: list[str]) -> float:
     return rows["verdict"].isin(verdicts).mean()
 
 
-def main(runs: int = 4000) -> None:
+def main(runs: int = 2000) -> None:
     cases: list[tuple[str, Draw, list[int], list[str]]] = [
         ("Identical optimizers", accuracy, [3, 10, 30], WINNER),
         ("Coin-flip table", coin_flips, [30, 200], WINNER),
