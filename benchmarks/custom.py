@@ -10,9 +10,8 @@ import torch
 from torch.nn import functional
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
-from benchmarks.images import HEADER
 from benchmarks.plain.models import mlp
-from benchmarks.timing import print_header, print_pair, product, timed
+from benchmarks.timing import HEADER, print_header, print_pair, product, timed
 from benchmarks.workspace import planned
 from spgd.optim.streams import stream
 from spgd.store.loading import resolve

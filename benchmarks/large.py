@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.images import HEADER
 from benchmarks.speed import compare
-from benchmarks.timing import print_header
+from benchmarks.timing import HEADER, print_header
 from benchmarks.workspace import planned
 from spgd.datasets.splits import split_entries, split_table
 from spgd.store.arrays import Arrays

@@ -8,12 +8,10 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from benchmarks import images
 from benchmarks.pipeline import create_study, print_costs, run_dvc, settings_parser
 from benchmarks.plain.models import plain_cell
-from benchmarks.timing import print_header, print_pair, print_row, product, timed
+from benchmarks.timing import HEADER, print_header, print_pair, print_row, product, timed
 from benchmarks.workspace import plain_task
 from spgd.study.cell import Cell
 from spgd.study.plan import Study, read_study
@@ -44,13 +42,11 @@ def compare(title: str, study: Study, name: str) -> float:
 
 
 if __name__ == "__main__":
-    parser = settings_parser(__doc__)
-    parser.add_argument("--no-images", action="store_true", help="leave out the ResNet")
-    options = parser.parse_args()
+    options = settings_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         create_study(root := Path(folder), PAPER | dict(options.changes))
         cold = run_dvc(root, "repro")
-        print_header(*images.HEADER)
+        print_header(*HEADER)
         with chdir(root):
             study = read_study()
             total = sum(compare(name, study, name) for name in study.testbeds if name in PUBLISHED)
@@ -58,11 +54,5 @@ if __name__ == "__main__":
         print_row(
             "all these, against a cold repro", f"{total:.1f} s", f"{cold.seconds:.1f} s", share, ""
         )
-        if not options.no_images:
-            images.compare("cpu")
-            if torch.cuda.is_available():
-                images.compare("cuda")
-            else:
-                print_row("images, GPU", "not measured", "not measured", "", "")
         print()
         print_costs(root, cold)

@@ -17,6 +17,8 @@ from spgd.store.cells import Store
 from spgd.study.cell import Cell
 from spgd.training.stacks import arrange
 
+HEADER = ("Training", "Plain loop", "spgd", "Ratio", "Same loss")
+
 
 class Timing(NamedTuple):
     seconds: float

@@ -1,15 +1,19 @@
 """The `spgd` command."""
 
 import argparse
+import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from spgd import __version__
-from spgd.errors import UserError
+from spgd.errors import Stopped, UserError
 from spgd.project.create import create_project
-from spgd.running.launch import launch_study
+from spgd.project.stage import run_stage
+from spgd.running import executors
+from spgd.running.launch import enter_study, launch_study, pack_study
 from spgd.tracking import location
 
 SLURM_OPTIONS = ("partition", "account", "minutes", "gpus", "cpus", "memory")
@@ -29,6 +33,31 @@ def launch(arguments: argparse.Namespace) -> None:
     if given and not arguments.slurm:
         raise UserError("a partition, account, time or resources are for a cluster; add --slurm")
     launch_study({"slurm": arguments.slurm, "most": arguments.jobs} | given, arguments.dry_run)
+
+
+def pack(arguments: argparse.Namespace) -> None:
+    pack_study(arguments.folder.resolve())
+
+
+def train(arguments: argparse.Namespace) -> None:
+    from spgd.running import bundle
+
+    os.environ[executors.VARIABLE] = json.dumps({"most": arguments.jobs})
+    run_stage(bundle.train)
+
+
+def collect(arguments: argparse.Namespace) -> None:
+    from spgd.running import bundle
+
+    folder = arguments.folder.resolve()
+    enter_study()
+    bundle.collect(folder)
+
+
+def check(arguments: argparse.Namespace) -> None:
+    from spgd.selfcheck.command import check_machine
+
+    check_machine(arguments.device, arguments.seconds)
 
 
 def compare(arguments: argparse.Namespace) -> None:
@@ -98,6 +127,25 @@ def add_launch(command: argparse.ArgumentParser) -> None:
     command.set_defaults(run=launch)
 
 
+def add_bundles(add: Callable[..., argparse.ArgumentParser]) -> None:
+    command = add("pack", help="put what is left to train in a folder, for another machine")
+    command.add_argument("folder", type=Path, help="a new one, or an earlier bundle")
+    command.set_defaults(run=pack)
+    command = add("train", help="in such a folder: train it, with only torch and NumPy")
+    command.add_argument("--jobs", type=positive, help="at most this many jobs at once")
+    command.set_defaults(run=train)
+    command = add("collect", help="add the cells that were trained in such a folder to the store")
+    command.add_argument("folder", type=Path)
+    command.set_defaults(run=collect)
+
+
+def add_check(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N; default: %(default)s")
+    add("--seconds", type=positive, default=5, help="for each timing; default: %(default)s")
+    command.set_defaults(run=check)
+
+
 def add_compare(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("file", nargs="?", type=Path, help="a row for each run: CSV, Parquet or a spreadsheet")
@@ -128,6 +176,8 @@ def main() -> None:
     start.add_argument("folder", type=Path, help="created if need be; nothing of yours is lost")
     start.set_defaults(run=init)
     add_launch(commands.add_parser("launch", help="`dvc repro`, with a choice of where to train"))
+    add_bundles(commands.add_parser)
+    add_check(commands.add_parser("check", help="test and time training on this machine's GPU"))
     add_compare(commands.add_parser("compare", help="judge results from a file or from MLflow"))
     browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
     browse.add_argument("--port", type=port, default=5000, help="default: %(default)s")
@@ -137,6 +187,6 @@ def main() -> None:
         arguments.run(arguments)
     except UserError as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Stopped):
         print("Stopped.", file=sys.stderr)
         sys.exit(130)

@@ -1,7 +1,10 @@
 """Errors that reach users as one line rather than a traceback."""
 
 import errno
+import sys
 import traceback
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 
@@ -28,6 +31,19 @@ def explain(error: BaseException) -> str:
     own = own_frames(error)
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}{place}"
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and all that it was raised from or while handling."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+@cache
+def say_once(line: str) -> None:
+    """For what went wrong without stopping the run."""
+    print(line, file=sys.stderr, flush=True)
 
 
 def own_frames(error: BaseException) -> list[traceback.FrameSummary]:

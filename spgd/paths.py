@@ -31,6 +31,8 @@ REPORT = Path("report")
 TRACKING = Path("mlruns")
 RECEIPT = TRACKING / "receipt"
 
+BUNDLE = Path("bundle.json")
+"""Marks a folder that `spgd pack` has made."""
 CUSTOM_TESTBEDS = Path("testbeds")
 CODE = Path(".spgd/code")
 DIGESTS = Path(".spgd/digests")
@@ -59,7 +61,8 @@ OUTPUTS = (
 def workspace() -> Path:
     """The user's own folder, even while an experiment runs in a temporary copy of it."""
     here = Path.cwd()
-    project = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+    roots = (f for f in (here, *here.parents) if (f / ".dvc").is_dir() or (f / BUNDLE).exists())
+    project = next(roots, here)
     return Path(os.environ.get("DVC_ROOT", project)).resolve()
 
 

@@ -2,7 +2,7 @@
 
 from spgd import paths
 from spgd.project.stage import run_stage
-from spgd.running.local import check_devices
+from spgd.running.placement import check_devices
 from spgd.store import format1, sources
 from spgd.store.files import write_json
 from spgd.store.loading import recorder

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
+from spgd.errors import say_once
 from spgd.store import loading
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -28,6 +29,7 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("DVC_ROOT", raising=False)
     monkeypatch.setattr("sys.path", list(sys.path))
     monkeypatch.setattr("sys.meta_path", list(sys.meta_path))
+    say_once.cache_clear()
     yield
     loading.unload_custom_modules()
     loading.recorder.__init__()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.plain.loop import History, Loss, plain_loop
+from spgd.selfcheck.plain_loop import History, Loss, plain_loop
 from spgd.store.arrays import Arrays
 
 Model = tuple[list[Tensor], Loss]

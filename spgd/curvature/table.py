@@ -64,13 +64,14 @@ def _subjects(study: Study) -> Iterator[Subject]:
 def _measure(subjects: list[Subject], large: bool) -> Iterator[tuple[str, Result]]:
     # Imported here, so that a study whose curvature is known need not wait for torch.
     from spgd.curvature.points import measure
-    from spgd.running.local import Local, job_for, usable_gpus
+    from spgd.running.local import Local, job_for
+    from spgd.running.placement import best_device
 
     by_cell, jobs = {id(each.cell): each for each in subjects}, []
     for stack in arrange(each.cell for each in subjects):
         own = [by_cell[id(cell)] for cell in stack.cells]
-        on_gpu = own[0].device != "CPU" and usable_gpus()
-        jobs.append(job_for(stack, partial(measure, stack, own), "cuda" if on_gpu else "cpu"))
+        device = "cpu" if own[0].device == "CPU" else best_device()
+        jobs.append(job_for(stack, partial(measure, stack, own), device))
     with progress_bar("Curvature") as report:
         for _, results in Local().run(jobs, large, report):
             yield from results.items()

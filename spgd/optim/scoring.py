@@ -93,7 +93,7 @@ class _Snapshot:
     """The random state, and the buffers and gradients of each module from before its first call."""
 
     def __init__(self, params: Sequence[Tensor]) -> None:
-        self.restorers = _random_states({param.device for param in params})
+        self.restorers = random_states({param.device for param in params})
         self.modules: set[int] = set()
         self.gradients: dict[Tensor, Tensor | None] = {}
         self._stash_gradients(params)
@@ -125,7 +125,7 @@ class _Snapshot:
                 self.gradients[param], param.grad = param.grad, None
 
 
-def _random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
+def random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
     """A function for each global generator that puts it back to where it is now."""
     restorers: list[Callable[[], object]] = [
         partial(torch.set_rng_state, torch.get_rng_state()),

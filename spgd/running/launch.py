@@ -1,4 +1,4 @@
-"""`spgd launch`: `dvc repro`, with an executor of the user's choice."""
+"""`spgd launch` and `spgd pack`: `dvc repro`, with a choice of where to train."""
 
 import json
 import os
@@ -17,19 +17,37 @@ REPRO = [sys.executable, "-m", "dvc", "repro"]
 
 
 def launch_study(options: dict[str, Any], dry_run: bool) -> None:
-    os.chdir(paths.workspace())
-    if not (Path(".dvc").is_dir() and Path("dvc.yaml").exists()):
-        raise UserError("there is no study in this folder; `spgd init FOLDER` makes one")
+    enter_study()
     tools = ("sbatch", "squeue", "scancel")
     if options.get("slurm") and not dry_run and not all(map(shutil.which, tools)):
         raise UserError("--slurm: Slurm's commands are not on this machine's PATH")
+    _set_up(options)
+    if not dry_run:
+        os.execv(sys.executable, REPRO)
+    _after_preparing("stages.train", "--dry-run")
+
+
+def pack_study(folder: Path) -> None:
+    enter_study()
+    _set_up({"gpus": 1})
+    _after_preparing("spgd.running.bundle", str(folder))
+
+
+def enter_study() -> None:
+    os.chdir(paths.workspace())
+    if not (Path(".dvc").is_dir() and Path("dvc.yaml").exists()):
+        raise UserError("there is no study in this folder; `spgd init FOLDER` makes one")
+
+
+def _set_up(options: dict[str, Any]) -> None:
     if set_aside_if_damaged():
         print(f"dvc.lock could not be read, and has been moved to {SET_ASIDE}.", flush=True)
     os.environ[executors.VARIABLE] = json.dumps(options)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-    if not dry_run:
-        os.execv(sys.executable, REPRO)
+
+
+def _after_preparing(*module: str) -> None:
     # As a stage, so that a copy of spgd in the project comes before the one that is installed.
-    for command in ([*REPRO, "prepare"], [sys.executable, "-m", "stages.train", "--dry-run"]):
+    for command in ([*REPRO, "prepare"], [sys.executable, "-m", *module]):
         if subprocess.run(command).returncode:
-            raise UserError("the dry run stopped, for the reason above")
+            raise UserError("nothing was trained, for the reason above")

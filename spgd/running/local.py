@@ -1,32 +1,33 @@
 """The executor for this machine's cores and GPUs."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from spgd import __version__, paths
+from spgd import __version__
 from spgd.errors import UserError
-from spgd.running.executors import executor_options
+from spgd.running import gpus
+from spgd.running.placement import choose_device
 from spgd.running.progress import Report
+from spgd.running.sharing import side_by_side
 from spgd.running.workers import Job, Slot, run_jobs, usable_cores
 from spgd.store.cells import Origin, Result, Store
 from spgd.store.checkpoints import Checkpoint, remove_abandoned
 from spgd.store.loading import is_custom, recorder, resolve
-from spgd.store.results import DAMAGED, ResultFile
 from spgd.store.sources import changed_meanwhile, release
-from spgd.study.cell import Cell, training_code
-from spgd.study.plan import Study
+from spgd.study.cell import training_code
 from spgd.training.devices import describe_device
 from spgd.training.stacks import Stack
 
-GPU_PAYS_FROM = 2_000_000
-"""Below this size, the cores finish a stacked step in the time that a GPU takes to be given it."""
 CALL_OVERHEAD = 200_000
-"""What calling PyTorch adds to any step, in the same unit."""
+"""What calling PyTorch adds to any step, in the unit of a cell's size."""
+CELLS_PER_GPU = 3
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,41 @@ class Local:
         torch.optim.SGD([torch.zeros(1)])
         remove_abandoned()
         jobs = [job_for(stack, partial(_train, stack)) for stack in stacks]
-        for index, _ in self.run(jobs, stacks[0].first.task.large, report):
-            yield stacks[index]
+        groups = self._groups(stacks, jobs)
+        together = [_joined([jobs[index] for index in group]) for group in groups]
+        for number, _ in self.run(together, stacks[0].first.task.large, report):
+            yield from (stacks[index] for index in groups[number])
 
     def run(self, jobs: list[Job], large: bool, report: Report) -> Iterator[tuple[int, Any]]:
-        """A large model gets a GPU to itself, or else all the cores. A small one gets one core."""
-        gpus = [f"cuda:{index}" for index in range(usable_gpus())]
-        return run_jobs(jobs, gpus + ["cpu"] * (1 if large else usable_cores()), report, self.most)
+        """A worker for each GPU and core. On the CPU, a large model has all cores to itself."""
+        cards = gpus.find_gpus().usable if any(job.device != "cpu" for job in jobs) else []
+        return run_jobs(jobs, cards + ["cpu"] * (1 if large else usable_cores()), report, self.most)
+
+    def _groups(self, stacks: list[Stack], jobs: list[Job]) -> list[list[int]]:
+        """The indices of the jobs that share a GPU. No card idles while another has several."""
+        groups, alike = [], defaultdict(list)
+        for index, job in sorted(enumerate(jobs), key=lambda pair: -pair[1].cost):
+            if job.device != "cpu" and stacks[index].first.task.shares_gpu:
+                alike[job.device, job.code].append(index)
+            else:
+                groups.append([index])
+        for (device, _), own in alike.items():
+            cards = len(gpus.find_gpus().usable) if device == "cuda" else 1
+            each = min(CELLS_PER_GPU, max(1, self.most // cards) if self.most else CELLS_PER_GPU)
+            count = min(len(own), cards * math.ceil(len(own) / (cards * each)))
+            groups += [part.tolist() for part in np.array_split(own, count)]
+        return groups
+
+
+def _joined(jobs: list[Job]) -> Job:
+    if len(jobs) == 1:
+        return jobs[0]
+    return replace(
+        jobs[0],
+        name="; ".join(dict.fromkeys(job.name for job in jobs)),
+        work=partial(side_by_side, [job.work for job in jobs]),
+        cost=sum(job.cost for job in jobs),
+    )
 
 
 def job_for(stack: Stack, work: Callable[[Slot], Any], device: str | None = None) -> Job:
@@ -70,52 +99,6 @@ def cost(stack: Stack) -> float:
     arguments = cell.optimizer.arguments if {"n_p", "iter_p"} <= {*cell.optimizer.takes} else {}
     scored = (arguments["n_p"] + 1) / arguments["iter_p"] if arguments else 0
     return steps * (CALL_OVERHEAD + cell.width * cell.size) * (1 + scored / 3)
-
-
-def choose_device(cell: Cell) -> str:
-    """It follows from the task alone, so all cells that are compared get the same kind."""
-    if cell.task.device == "auto":
-        # A problem that is not stacked has no known size.
-        return "cuda" if usable_gpus() and not 0 < cell.size < GPU_PAYS_FROM else "cpu"
-    _check_device(cell.task.device)
-    return cell.task.device
-
-
-def check_devices(study: Study, setting: str) -> None:
-    """Refuse a study that needs a missing GPU before its data is downloaded."""
-    if executor_options().get("gpus"):  # This is a cluster's login node.
-        return
-    for testbed in study.testbeds.values():
-        device = testbed.tasks[0].device
-        if device in ("auto", "cpu") or _has_gpu_results(testbed.name):
-            continue
-        if setting == "auto" and not usable_gpus():
-            raise UserError(
-                "device: auto found no GPU, and the paper profile's ResNet-18 takes days on a CPU; "
-                "allowed: -S 'images.seeds=[]' to leave it out, or -S device=cpu to train it anyway"
-            )
-        _check_device(device)
-
-
-def _has_gpu_results(testbed: str) -> bool:
-    """As after `dvc pull`, when there may be nothing left to train."""
-    with suppress(OSError, *DAMAGED):
-        origins = ResultFile.read(paths.RUNS / f"{testbed}.npz").origins.values()
-        return any(origin.provenance["device"] != "CPU" for origin in origins)
-    return False
-
-
-def _check_device(name: str) -> None:
-    if name != "cpu" and int(name.partition(":")[2] or 0) >= (gpus := usable_gpus()):
-        allowed = ["auto", "cpu", *(f"cuda:{index}" for index in range(gpus))]
-        raise UserError(
-            f"device: got {name}, but PyTorch sees no such GPU here; "
-            f"allowed: one of {', '.join(allowed)}"
-        )
-
-
-def usable_gpus() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _with_threads(large: bool, work: Callable[[Slot], Any], slot: Slot) -> Any:

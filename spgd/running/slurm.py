@@ -19,6 +19,7 @@ from spgd import paths
 from spgd.errors import Stopped, UserError
 from spgd.running.local import cost
 from spgd.running.node import Batch
+from spgd.running.placement import say_too_small, suits_a_gpu
 from spgd.running.progress import Report
 from spgd.running.stopping import stop_requests
 from spgd.training.stacks import Stack
@@ -41,6 +42,9 @@ class Slurm:
 
     def train(self, stacks: list[Stack], report: Report) -> Iterator[Stack]:
         """Yield each stack whose results are in the store, once all jobs have ended."""
+        for cell in (stack.first for stack in stacks if self.gpus):
+            if cell.task.device == "auto" and not suits_a_gpu(cell):
+                say_too_small(cell)
         paths.LAUNCHES.mkdir(parents=True, exist_ok=True)
         logs = Path(
             mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=paths.LAUNCHES.absolute())

@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -25,11 +26,7 @@ class Slot:
 
     device: str
     stop: Stop
-    done: Any
-    """Shared with the parent: the share of the current job that is done."""
-
-    def report(self, done: float) -> None:
-        self.done.value = done
+    report: Report
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,9 @@ class _Worker:
     """Runs jobs on one device, in a process that it starts anew for other custom code."""
 
     def __init__(self, jobs: Sequence[Job], device: str, stop: Stop) -> None:
-        self.jobs, self.slot = jobs, Slot(device, stop, multiprocessing.RawValue("d"))
+        self.done: Any = multiprocessing.RawValue("d")
+        """Shared with its process: the share of the current job that is done."""
+        self.jobs, self.slot = jobs, Slot(device, stop, partial(setattr, self.done, "value"))
         self.code: str | None = None
         """None while it has no process."""
         self.index: int | None = None
@@ -116,7 +115,7 @@ class _Worker:
 
     @property
     def work_done(self) -> float:
-        return 0 if self.index is None else self.jobs[self.index].cost * self.slot.done.value
+        return 0 if self.index is None else self.jobs[self.index].cost * self.done.value
 
     def start(self, index: int) -> Connection:
         if self.code != self.jobs[index].code:

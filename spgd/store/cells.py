@@ -5,9 +5,10 @@ It is a cache. An entry is one file, so that the nodes of a cluster can add to i
 
 import json
 import os
+import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -54,8 +55,8 @@ class Result:
 
 
 class Store:
-    def __init__(self) -> None:
-        self.folder = paths.workspace() / paths.STORE
+    def __init__(self, root: Path | None = None) -> None:
+        self.folder = (root or paths.workspace()) / paths.STORE
         try:
             self.limit = 1e9 * float(os.environ.get("SPGD_STORE_GB", DEFAULT_GIGABYTES))
         except ValueError:
@@ -63,7 +64,7 @@ class Store:
         # Each source is looked at once, so that one run never mixes two versions of it.
         self._fingerprint = cache(fingerprint)
         self._listing = cache(self._list)
-        self._used: set[Path] = set()
+        self.used: set[Path] = set()
 
     def put(self, key: str, result: Result) -> None:
         fields = [(name, each.dtype.str, each.shape) for name, each in result.traces.items()]
@@ -74,6 +75,15 @@ class Store:
         with atomic_write(self.folder / key[:2] / name, sync=False) as draft:
             draft.write_bytes(zlib.crc32(content).to_bytes(4) + content)
 
+    def take(self, entries: Iterable[Path]) -> int:
+        """Copy those of another store that are whole, and count the new ones."""
+        targets = {file: self.folder / file.parent.name / file.name for file in entries}
+        new = [file for file, target in targets.items() if not target.exists() and _read(file)]
+        for file in new:
+            with atomic_write(targets[file], sync=False) as draft:
+                shutil.copyfile(file, draft)
+        return len(new)
+
     def holds(self, key: str, origin: Origin) -> bool:
         return any(file.name.startswith(f"{key}.{origin.id}") for file in self._files(key))
 
@@ -82,7 +92,7 @@ class Store:
         for file in self._files(key):
             result = _read(file)
             if result and all(self._fingerprint(s) == x for s, x in result.origin.sources.items()):
-                self._used.add(file)
+                self.used.add(file)
                 yield result
 
     def results(self, cell: Cell) -> list[Result]:
@@ -98,12 +108,12 @@ class Store:
         sizes, ages = {}, {}
         for file in self.folder.glob("*/*"):
             with suppress(OSError):  # Another experiment may be trimming too.
-                if file in self._used:
+                if file in self.used:
                     os.utime(file)
                 status = file.stat()
                 sizes[file], ages[file] = status.st_size, status.st_mtime
         excess = sum(sizes.values()) - self.limit
-        for file in sorted(sizes.keys() - self._used, key=ages.__getitem__):
+        for file in sorted(sizes.keys() - self.used, key=ages.__getitem__):
             if excess <= 0:
                 break
             file.unlink(missing_ok=True)

@@ -51,6 +51,7 @@ class PlannedTask:
     """Those that the problem must measure, because they are compared."""
     device: str = "auto"
     large: bool = False
+    shares_gpu: bool = False
     pure: bool = False
     resplit: bool = False
     """Whether each seed may split the same data anew, so that one's test rows train another."""

@@ -129,6 +129,7 @@ def _plan_task(
         scores=[metric for metric in testbed.compared if not metric_of(metric).from_loss],
         device="cuda" if needs_gpu else params.device,
         large=testbed.problem.large,
+        shares_gpu=testbed.problem.shares_gpu,
         pure=testbed.problem.pure,
         resplit=testbed.problem.seeded_split and not testbed.fresh_data,
         variants=[variant for variant, applies in variants.items() if applies],

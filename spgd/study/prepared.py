@@ -9,7 +9,7 @@ from spgd import paths
 from spgd.store.arrays import Arrays, write_groups
 from spgd.store.files import write_json
 from spgd.testbeds.core.problem import Problem, data_key
-from spgd.testbeds.core.testbed import Task, Testbed
+from spgd.testbeds.core.testbed import Testbed
 from spgd.training.data import describe_arrays
 from spgd.training.stacks import width_for
 from spgd.training.trainer import build_problem
@@ -19,7 +19,7 @@ def write_prepared(name: str, testbed: Testbed, groups: dict[str, Arrays]) -> No
     """Write the arrays, and beside them an index of their hashes and of each task's stacks."""
     kind, seed = testbed.problem, testbed.seeds[0]
     stacks = {
-        task.name: _stacking(kind, task, seed, groups[data_key(kind, task.data, seed)])
+        task.name: stacking(kind, task.setup, seed, groups[data_key(kind, task.data, seed)])
         for task in testbed.tasks()
     }
     described = {group: describe_arrays(arrays) for group, arrays in groups.items()}
@@ -27,7 +27,9 @@ def write_prepared(name: str, testbed: Testbed, groups: dict[str, Arrays]) -> No
     write_json(paths.PREPARED / f"{name}.json", {"tasks": stacks, "groups": described})
 
 
-def _stacking(kind: type[Problem], task: Task, seed: int, arrays: Arrays) -> dict[str, Any]:
+def stacking(
+    kind: type[Problem], setup: dict[str, Any], seed: int, arrays: Arrays
+) -> dict[str, Any]:
     """How large a cell's step is, and so how many cells to stack."""
     if not kind.stacked:
         return {"size": 0, "width": 1}
@@ -39,9 +41,7 @@ def _stacking(kind: type[Problem], task: Task, seed: int, arrays: Arrays) -> dic
 
     def start(global_seed: int) -> Tensor:
         saved.clear()
-        problem = build_problem(
-            kind, task.setup, [seed], [arrays], torch.device("cpu"), global_seed
-        )
+        problem = build_problem(kind, setup, [seed], [arrays], torch.device("cpu"), global_seed)
         for weight in problem.weights:
             count(weight.requires_grad_())
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):

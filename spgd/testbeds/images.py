@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.streams import stream
 from spgd.store.arrays import Arrays
-from spgd.study.rules import NAME, Switch, integer, one_of, seed_list
+from spgd.study.rules import AUTO_SWITCH, NAME, Switch, integer, one_of, seed_list
 from spgd.testbeds.core.precision import PRECISIONS, has_fast_bfloat16
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
@@ -26,6 +26,8 @@ TEST_BATCH = 500
 BULK = 20_000_000
 # With fewer pixels in a batch, a CPU spends more on converting the weights than it saves.
 LARGE_BATCH = 16_384
+# Compiling takes as long as it saves over some tens of thousands of steps, which a few cells make.
+COMPILE_FROM = 10_000
 
 
 def resnet18(channels: int, classes: int, seed: int) -> nn.Module:
@@ -56,7 +58,7 @@ def crop_and_flip(
 class ImageClassifier(Problem):
     stacked = False
     seeded_split = False
-    replayable = resumable = large = True
+    replayable = resumable = large = shares_gpu = True
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class ImageClassifier(Problem):
         padding: int,
         flip: bool,
         precision: str,
+        compile: bool | None = None,
     ) -> None:
         (self.seed,), (arrays,) = seeds, data
         self.batch_size, self.padding, self.flip = batch_size, padding, flip
@@ -80,6 +83,8 @@ class ImageClassifier(Problem):
         large = device.type == "cuda" or batch_size * height * width >= LARGE_BATCH
         reduced = "bfloat16" if large and has_fast_bfloat16(device) else "float32"
         self.precision = reduced if precision == "auto" else precision
+        pays = device.type == "cuda" and self.steps >= COMPILE_FROM
+        self.compiles = pays if compile is None else compile
         self.layout = torch.channels_last if large else torch.contiguous_format
         classes = int(max(arrays["train_y"].max(), arrays["test_y"].max())) + 1
         self.model = resnet18(channels, classes, self.seed)
@@ -110,17 +115,30 @@ class ImageClassifier(Problem):
         return functional.cross_entropy(self.model(images).float(), labels)[None]
 
     def loss_and_gradient(self, batch: Batch) -> LossAndGradient:
-        def forward() -> tuple[Tensor, Tensor]:
-            with self._autocast():
-                return self.objective(batch)
+        return self._differentiate(self._reduced_objective, batch)
 
-        return self._differentiate(forward)
+    def compiled_gradient(self) -> Callable[[Batch], LossAndGradient] | None:
+        if not self.compiles:
+            return None
+        # Without this option, kernels are chosen by timing, and reruns round differently.
+        options: dict[str, Any] = {"deterministic": True}
+        compiled = torch.compile(self._reduced_objective, dynamic=False, options=options)
+
+        def gradient(batch: Batch) -> LossAndGradient:
+            full = len(batch[1]) == self.batch_size  # An epoch's last batch is not worth the wait.
+            return self._differentiate(compiled if full else self._reduced_objective, batch)
+
+        return gradient
 
     def scores(self) -> dict[str, Tensor]:
         with self._autocast():
             parts = map(self._normalise, self.data["test_x"].split(TEST_BATCH))
             predicted = torch.cat([self.model(part).argmax(dim=1) for part in parts])
         return {"test_accuracy": (predicted == self.data["test_y"]).double().mean()[None]}
+
+    def _reduced_objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        with self._autocast():
+            return self.objective(batch)
 
     def _autocast(self) -> torch.autocast:
         # A CUDA graph must convert the weights at each replay, so nothing may be cached.
@@ -147,10 +165,12 @@ class Settings(Testbed, Hyperparameters):
     padding: Annotated[int, integer(0, 32)]
     flip: Switch
     precision: Annotated[str, one_of(*PRECISIONS)] = "auto"
+    compile: Annotated[bool | str, AUTO_SWITCH] = "auto"
 
     def tasks(self) -> list[Task]:
         names = ("epochs", "batch_size", "padding", "flip", "precision")
         setup = {name: getattr(self, name) for name in names}
+        setup |= {} if self.compile == "auto" else {"compile": self.compile}
         return [Task(name=self.dataset, data=self.dataset, hyper=self, setup=setup)]
 
     def sources(self) -> list[catalog.Dataset]:

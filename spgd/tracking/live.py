@@ -25,13 +25,14 @@ class LiveCurves:
     def __init__(self) -> None:
         self.follower: subprocess.Popen[bytes] | None = None
         self.since = self.looked = time.time()
+        self.wanted = not paths.BUNDLE.exists()
 
     def beside(self, report: Report) -> Report:
         """Reports progress, and starts the follower once a cell has trained long enough to show."""
 
         def both(done: float) -> None:
             report(done)
-            if not self.follower and time.time() - self.looked > PAUSE:
+            if self.wanted and not self.follower and time.time() - self.looked > PAUSE:
                 self.looked = time.time()
                 if any(_curves_since(self.since)):
                     command = [sys.executable, "-m", __name__, str(self.since)]

@@ -1,7 +1,9 @@
 """Launching a whole forward and backward pass at once, as a CUDA graph."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import torch
@@ -11,13 +13,13 @@ Batch = tuple[Tensor, ...] | None
 Output = TypeVar("Output")
 
 # Libraries set up their workspaces in the first calls, which a graph cannot record.
-WARM_UP_CALLS = 3
+WARM_UP_CALLS = 2
 
 
 class CudaGraph(Generic[Output]):
     """Stands in for a function of a batch. Its output is overwritten by the next call.
 
-    The warm-up calls are real steps, and recording runs nothing, so the function acts exactly once
+    The warm-up calls are real ones, and recording runs nothing, so the function acts exactly once
     for each call. An epoch's last, smaller batch gets a graph of its own.
     """
 
@@ -27,10 +29,15 @@ class CudaGraph(Generic[Output]):
         self.graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, Batch, Output]] = {}
 
     def __call__(self, batch: Batch) -> Output:
-        shapes = tuple(tensor.shape for tensor in batch or ())
+        shapes = batch_shapes(batch)
         self.calls[shapes] += 1
-        if self.calls[shapes] <= WARM_UP_CALLS:
-            return self._warm_up(batch)
+        if self.calls[shapes] < WARM_UP_CALLS:
+            with self._own_stream():
+                return self.function(batch)
+        if self.calls[shapes] == WARM_UP_CALLS:
+            # A wait fails cleanly here. While recording, it would leave CUDA's generator unusable.
+            with self._own_stream(), _forbidding_waits():
+                return self.function(batch)
         if shapes not in self.graphs:
             self.graphs[shapes] = self._record(batch)
         graph, inputs, output = self.graphs[shapes]
@@ -39,16 +46,34 @@ class CudaGraph(Generic[Output]):
         graph.replay()
         return output
 
-    def _warm_up(self, batch: Batch) -> Output:
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
         self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            output = self.function(batch)
-        torch.cuda.current_stream().wait_stream(self.stream)
-        return output
+        try:
+            with torch.cuda.stream(self.stream):
+                yield
+        finally:
+            torch.cuda.current_stream().wait_stream(self.stream)
 
     def _record(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Output]:
         inputs = batch and tuple(tensor.clone() for tensor in batch)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self.stream):
+        with self._own_stream(), torch.cuda.graph(graph, stream=self.stream):
             output = self.function(inputs)
         return graph, inputs, output
+
+
+def batch_shapes(batch: Batch) -> tuple:
+    return tuple(tensor.shape for tensor in batch or ())
+
+
+@contextmanager
+def _forbidding_waits() -> Iterator[None]:
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)

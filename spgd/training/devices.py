@@ -1,9 +1,14 @@
 """Setting a device up for training."""
 
+import os
 import random
 
 import numpy as np
 import torch
+
+from spgd.errors import causes
+
+GRAPHS = "SPGD_CUDA_GRAPHS"
 
 
 def set_up(device: torch.device) -> None:
@@ -23,8 +28,23 @@ def seed_globally(seed: int, device: torch.device) -> None:
 
 
 def records_graphs(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.version.hip is None
+    return device.type == "cuda" and torch.version.hip is None and os.environ.get(GRAPHS) != "0"
 
 
 def describe_device(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def wait_for(device: torch.device) -> None:
+    """Until this cell's kernels have run. Those of other cells have streams of their own."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA's libraries allocate for themselves, and each has its own words for failing to."""
+    return any(
+        isinstance(each, torch.OutOfMemoryError)
+        or any(words in str(each) for words in ("CUDA error: out of memory", "_ALLOC_FAILED"))
+        for each in causes(error)
+    )

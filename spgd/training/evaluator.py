@@ -1,6 +1,7 @@
 """The loss on a step's batch, whenever an optimizer asks for it. Every evaluation is counted."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -12,9 +13,9 @@ from spgd.optim.scoring import restoring
 from spgd.optim.streams import stream_seed
 from spgd.testbeds.core.problem import LossAndGradient, flatten
 from spgd.training import devices
-from spgd.training.cuda_graph import CudaGraph
 from spgd.training.recorder import Recorder
 from spgd.training.second_order import hessian_product
+from spgd.training.shortcuts import Gradient, Measured, Shortcuts
 
 EVERY_LANE = slice(None)
 Value = TypeVar("Value")
@@ -32,10 +33,8 @@ class Evaluator:
         watch: Callable[[int], None],
     ) -> None:
         self.recorder, self.problem = recorder, recorder.problem
-        self.seed, self.flat, self.clip, self.watch = seed, flat, clip, watch
-        self.measure: Callable[[Any], tuple[LossAndGradient, Tensor]] = self._gradient_and_norm
-        if self.problem.replayable and devices.records_graphs(recorder.device):
-            self.measure = CudaGraph(self._gradient_and_norm)
+        self.seed, self.clip, self.watch = seed, clip, watch
+        self.measure = Shortcuts(self.problem, partial(_with_norm, self.problem.stacked, flat))
 
     def begin(self, step: int, batch: Any) -> None:
         self.step, self.batch = step, batch
@@ -90,16 +89,17 @@ class Evaluator:
             seed = stream_seed(self.seed, "dropout", self.step)
             devices.seed_globally(seed, self.recorder.device)
 
-    def _gradient_and_norm(self, batch: Any) -> tuple[LossAndGradient, Tensor]:
-        """The norm is that of each cell."""
-        objective, loss, gradients = self.problem.loss_and_gradient(batch)
-        if self.problem.stacked:
-            joined = flatten([each for each in gradients if each is not None])
-            norm = torch.linalg.vector_norm(joined, dim=1)
-            gradients = [joined] if self.flat else gradients
-        else:
-            norm = total_norm(gradients)
-        return LossAndGradient(objective, loss, gradients), norm
+
+def _with_norm(stacked: bool, flat: bool, gradient: Gradient, batch: Any) -> Measured:
+    """The norm is that of each cell."""
+    objective, loss, gradients = gradient(batch)
+    if stacked:
+        joined = flatten([each for each in gradients if each is not None])
+        norm = torch.linalg.vector_norm(joined, dim=1)
+        gradients = [joined] if flat else gradients
+    else:
+        norm = total_norm(gradients)
+    return LossAndGradient(objective, loss, gradients), norm
 
 
 def _per_cell(factor: Tensor, like: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """What is recorded of a stack while it trains."""
 
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,8 @@ from torch import Tensor
 from spgd.store.arrays import Arrays
 from spgd.store.results import SCORE
 from spgd.testbeds.core.problem import LossAndGradient, Problem
+from spgd.training.clock import clock
+from spgd.training.devices import wait_for
 
 LIVE_POINTS = 200
 
@@ -102,6 +103,5 @@ class Recorder:
         }
 
     def _now(self) -> float:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        return time.perf_counter()
+        wait_for(self.device)
+        return clock.now()

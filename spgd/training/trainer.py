@@ -16,7 +16,7 @@ from spgd.store.results import SCORE
 from spgd.study.cell import TRIAL, Cell
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
-from spgd.training.devices import describe_device, seed_globally, set_up
+from spgd.training.devices import describe_device, is_out_of_memory, seed_globally, set_up
 from spgd.training.drivers import Driver, SeedDriver, StackDriver
 from spgd.training.loop import train
 from spgd.training.optimizers import ADVICE, build_optimizer
@@ -49,6 +49,11 @@ def train_stack(
     except (Stopped, UserError, OSError):
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise UserError(
+                f"{cell.optimizer.name} on {cell.task.name} needs more memory than {device} has; "
+                "free the GPU, or lower batch_size, or set device to cpu"
+            ) from error
         # Where none of the user's own code is at fault, a library's may need other weights.
         custom = (cell.optimizer.base or cell.optimizer).custom
         advice = f"; {ADVICE}" if custom and not own_frames(error) else ""

@@ -19,7 +19,6 @@ from support import (
 )
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from benchmarks.plain.loop import plain_loop
 from benchmarks.plain.models import plain_model
 from spgd import paths
 from spgd.analysis.saddle import predicted_escapes
@@ -27,6 +26,7 @@ from spgd.curvature.hessian import _lanczos, label
 from spgd.curvature.table import curvature_table
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
+from spgd.selfcheck.plain_loop import plain_loop
 from spgd.store.cells import Store
 from spgd.study.outcome import escape_step
 from spgd.testbeds.core.formulas import FUNCTIONS

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optimizer_support import busy_model, closures, descend, every, mlp, regression, scoring
 
-from benchmarks.plain.loop import plain_loop
 from spgd import PGD, RPGD, SPGD
 from spgd.optim import methods
+from spgd.selfcheck.plain_loop import plain_loop
 
 
 @closures

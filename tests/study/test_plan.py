@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support import ROOT, plan, settings
 
 from spgd.errors import UserError
-from spgd.running.local import check_devices
+from spgd.running import gpus
+from spgd.running.placement import check_devices
 from spgd.study.params import parse_params, read_params
 from spgd.study.planner import plan_study
 
@@ -27,7 +28,7 @@ def test_the_paper_profile_has_the_published_number_of_cells():
 
 
 def test_without_a_gpu_the_paper_profile_offers_two_ways_on(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(gpus, "find_gpus", lambda: gpus.Gpus([], []))
     paper = {"profile": "paper", "device": "auto"}
     with pytest.raises(UserError, match=r"images\.seeds=\[\].*device=cpu"):
         checked(paper)

@@ -1,18 +1,13 @@
 """CUDA graphs: on a GPU, and on the CPU through a stand-in that has a graph's limits."""
 
-from contextlib import contextmanager, nullcontext
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
+from graphs import Graph, standing_in
 from support import NO_CONTROLS, TINY_IMAGES, tiny_images, trained
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from spgd.training import devices
 
-READS_A_VALUE = {"_local_scalar_dense", "item", "nonzero", "masked_select", "equal", "is_nonzero"}
 STUDIES = {
     "images": TINY_IMAGES | {"images.epochs": 5, "images.iter_p": 6, "images.batch_size": 12},
     "functions": {"functions.dimensions": [3], "functions.seeds": 2, "functions.steps": 12},
@@ -22,44 +17,6 @@ STUDIES = {
     "saddle": {"saddle.dimensions": [3], "saddle.steps": 12, "saddle.iter_p": 5},
     "convex": {"convex.seeds": 2, "convex.steps": 12, "convex.iter_p": 5},
 }
-
-
-def tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-class Graph(TorchDispatchMode):
-    """Records kernels without their effects, and replays them on the same memory without Python."""
-
-    replays = 0
-
-    def __init__(self):
-        super().__init__()
-        self.kernels, self.before = [], []
-
-    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
-        assert kernel.overloadpacket.__name__ not in READS_A_VALUE
-        inputs = tensors((args, kwargs))
-        if not kernel.is_view:
-            self.before += [(each.data, each.clone()) for each in inputs if 0 not in each.stride()]
-        result = kernel(*args, **kwargs or {})
-        if not kernel.is_view:
-            self.kernels.append((kernel, args, kwargs or {}, tensors(result)))
-        return result
-
-    @contextmanager
-    def capture(self, stream):
-        with self:
-            yield
-        for tensor, value in reversed(self.before):
-            tensor.copy_(value)
-
-    @torch.no_grad()
-    def replay(self):
-        Graph.replays += 1
-        for kernel, args, kwargs, outputs in self.kernels:
-            for output, value in zip(outputs, tensors(kernel(*args, **kwargs)), strict=True):
-                output.data.copy_(value)
 
 
 def train(name, optimizer, device="cpu"):
@@ -81,29 +38,25 @@ def assert_same_traces(ours, expected, **tolerance):
 @pytest.mark.usefixtures("bundled_data")
 @pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
-def test_replayed_steps_equal_eager_ones(monkeypatch, name, optimizer):
+def test_replayed_steps_equal_eager_ones(monkeypatch, capsys, name, optimizer):
     if (name, optimizer) == ("images", "muon"):
         pytest.skip("orthogonalising a ResNet's filters takes a minute on a CPU")
-    eager, stream = train(name, optimizer), SimpleNamespace(wait_stream=lambda other: None)
-    monkeypatch.setattr(devices, "records_graphs", lambda device: True)
-    monkeypatch.setattr(Graph, "replays", 0)
-    stand_ins = {"CUDAGraph": Graph, "graph": Graph.capture, "stream": nullcontext}
-    for attribute, stand_in in stand_ins.items():
-        monkeypatch.setattr(torch.cuda, attribute, stand_in)
-    for attribute in ("Stream", "current_stream"):
-        monkeypatch.setattr(torch.cuda, attribute, lambda: stream)
+    eager = train(name, optimizer)
+    standing_in(monkeypatch)
     assert_same_traces(train(name, optimizer), eager, rtol=0)
     assert Graph.replays >= 4
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("bundled_data")
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
-def test_cuda_graphs_equal_eager_steps(monkeypatch, name, optimizer):
+def test_cuda_graphs_equal_eager_steps(monkeypatch, capsys, name, optimizer):
     replayed = train(name, optimizer, "cuda")
     monkeypatch.setattr(devices, "records_graphs", lambda device: False)
-    assert_same_traces(replayed, train(name, optimizer, "cuda"), rtol=1e-4)
+    assert_same_traces(replayed, train(name, optimizer, "cuda"), rtol=0)
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.cuda

@@ -1,18 +1,12 @@
-import os
-import re
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
-from support import OPTIMIZERS, ROOT, TINY_IMAGES, cells_of, plan, tiny_images, trained
+from support import OPTIMIZERS, TINY_IMAGES, cells_of, tiny_images, trained
 from torch import nn
 from torchvision.transforms import functional as transforms
 
-from benchmarks import images as benchmark
-from benchmarks.plain.loop import plain_loop
 from spgd.optim.streams import stream
+from spgd.selfcheck.plain_loop import plain_loop
 from spgd.testbeds import images
 from spgd.training.stacks import Stack
 from spgd.training.trainer import train_stack
@@ -142,14 +136,3 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
     expected = plain_loop(list(model.parameters()), steps, optimizer, 0, lr)
     np.testing.assert_allclose(traces["loss"][0], expected.losses, rtol=2e-3)
     np.testing.assert_allclose(traces["grad_norm"][0], expected.grad_norms, rtol=2e-2)
-
-
-def test_the_image_benchmark_times_the_paper_recipe_with_torch_and_numpy_alone():
-    (task,) = plan({"profile": "paper"}).testbeds["images"].tasks
-    assert (task.setup, task.arguments["spgd"]) == (benchmark.SETUP, benchmark.ARGUMENTS)
-    absent = ["dvc", "mlflow", "pandas", "psutil", "ruamel", "scipy", "sklearn"]
-    script = f"import sys; sys.modules |= dict.fromkeys({absent}); import benchmarks.images as b"
-    command = [sys.executable, "-c", f"{script}; b.compare('cpu', images=4)"]
-    env = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=True)
-    assert re.search(r"images, 1 × 4, CPU .* [\d.]+×", done.stdout)

@@ -17,11 +17,11 @@ from support import (
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
-from benchmarks.plain.loop import phase
 from benchmarks.plain.models import MODELS, plain_model
 from spgd.errors import UserError
 from spgd.optim.baselines import Muon
 from spgd.optim.streams import stream
+from spgd.selfcheck.plain_loop import phase
 from spgd.training.stacks import arrange
 
 pytestmark = pytest.mark.usefixtures("bundled_data")

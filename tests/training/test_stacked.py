@@ -7,7 +7,6 @@ from support import NO_CONTROLS, OPTIMIZERS, cells_of, train_cells, trained
 
 from benchmarks.plain.models import plain_cell
 from benchmarks.workspace import plain_task
-from spgd.running.local import choose_device
 from spgd.testbeds.core.formulas import FUNCTIONS
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
@@ -129,14 +128,6 @@ def test_stacks_hold_every_seed_once_and_stay_small(seeds, dimension):
     assert sorted(cell.seed for stack in stacks for cell in stack.cells) == sorted(seeds)
     assert all(stack.lanes[cell.lane] is cell for stack in stacks for cell in stack.cells)
     assert cells[0].width * cells[0].size <= LARGEST_STACK
-
-
-@pytest.mark.parametrize(("samples", "expected"), [(1000, "cpu"), (50_000, "cuda")])
-def test_auto_takes_a_gpu_for_large_work_whatever_the_seeds(monkeypatch, samples, expected):
-    monkeypatch.setattr("spgd.running.local.usable_gpus", lambda: 1)
-    for seeds in (1, 12):
-        changes = {"device": "auto", "moons.seeds": seeds, "moons.samples": samples}
-        assert set(map(choose_device, cells_of("moons", "sgd", changes)["moons"])) == {expected}
 
 
 @pytest.mark.parametrize(("name", "optimum"), [("rastrigin", 0), ("ackley", 0), ("rosenbrock", 1)])

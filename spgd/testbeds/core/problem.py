@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,6 +43,8 @@ class Problem(ABC):
     """Whether all that training changes is in its weights and modules, as it is if `pure`."""
     replayable: ClassVar[bool] = False
     """Whether its gradient suits a CUDA graph: it never reads a tensor's value into Python."""
+    shares_gpu: ClassVar[bool] = False
+    """Whether several cells may replay on one GPU at once: its loss draws no random numbers."""
 
     weights: list[Tensor]
     steps: int
@@ -79,7 +80,11 @@ class Problem(ABC):
 
     def loss_and_gradient(self, batch: Any) -> LossAndGradient:
         """Differentiate by autograd. On a small model a formula is up to three times faster."""
-        return self._differentiate(partial(self.objective, batch))
+        return self._differentiate(self.objective, batch)
+
+    def compiled_gradient(self) -> Callable[[Any], LossAndGradient] | None:
+        """`loss_and_gradient` through `torch.compile`, where that repays the wait."""
+        return None
 
     @property
     def position(self) -> Tensor:
@@ -125,11 +130,13 @@ class Problem(ABC):
         self.position.copy_(here)
         return torch.stack(values)
 
-    def _differentiate(self, forward: Callable[[], tuple[Tensor, Tensor]]) -> LossAndGradient:
+    def _differentiate(
+        self, forward: Callable[[Any], tuple[Tensor, Tensor]], batch: Any
+    ) -> LossAndGradient:
         for weight in self.weights:
             _track(weight).grad = None
         with torch.enable_grad():
-            objective, loss = forward()
+            objective, loss = forward(batch)
             # Cells share no weights, so the gradient of the sum is each cell's own.
             objective.sum().backward()
         return LossAndGradient(objective.detach(), loss.detach(), [w.grad for w in self.weights])

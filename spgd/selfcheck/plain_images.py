@@ -1,17 +1,18 @@
 """A ResNet cell fed by a DataLoader with torchvision's transforms."""
 
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.plain.loop import History, Loss, plain_loop
+from spgd.running.progress import Report
 from spgd.running.workers import usable_cores
+from spgd.selfcheck.plain_loop import History, Loss, plain_loop
 from spgd.store.arrays import Arrays
 from spgd.testbeds.images import resnet18
 
@@ -37,25 +38,27 @@ class Pictures(Dataset):
 
 
 def plain_image_cell(
-    task: dict[str, Any], arrays: Arrays, optimizer: str, seed: int, device: torch.device
+    setup: dict[str, Any], arrays: Arrays, arguments: dict[str, Any], device: str, report: Report
 ) -> History:
-    setup = task["setup"]
-    model = resnet18(3, int(arrays["train_y"].max()) + 1, seed).to(device)
+    """Of SPGD."""
+    model = resnet18(3, int(arrays["train_y"].max()) + 1, seed=0).to(device)
     loader = DataLoader(
         Pictures(arrays, setup["padding"]),
         setup["batch_size"],
         shuffle=True,
         num_workers=min(usable_cores(), 4),
         persistent_workers=True,
-        pin_memory=device.type == "cuda",
+        multiprocessing_context="fork" if sys.platform == "linux" else None,
+        pin_memory=device != "cpu",
     )
 
     def loss(images: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(model(images), labels)
 
     def steps() -> Iterator[Loss]:
-        for _ in range(setup["epochs"]):
-            for batch in loader:
+        for epoch in range(setup["epochs"]):
+            for step, batch in enumerate(loader, epoch * len(loader)):
+                report(step / (setup["epochs"] * len(loader)))
                 yield partial(loss, *(part.to(device, non_blocking=True) for part in batch))
 
-    return plain_loop(list(model.parameters()), steps(), optimizer, seed, **task["arguments"])
+    return plain_loop(list(model.parameters()), steps(), "spgd", 0, **arguments)

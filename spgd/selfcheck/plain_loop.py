@@ -1,4 +1,4 @@
-"""The five optimizers as a plain loop over one ordinary model."""
+"""The five optimizers as a plain loop over one ordinary model: the baseline for speed."""
 
 import math
 from collections.abc import Callable, Iterable
