@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pandas as pd
 import psutil
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
 from support import settings
 
@@ -129,6 +132,18 @@ class Project:
             command, cwd=self.root, env=env, text=True, process_group=0, **streams
         )
 
+    def bare(self, root):
+        """Another machine's folder, where only what torch and torchvision need can be imported."""
+        (site := self.root.parent / "bare").mkdir(exist_ok=True)
+        kept = requirements("torchvision") | {"spgd"}
+        owners = metadata.packages_distributions()
+        absent = [m for m, own in owners.items() if not kept & {*map(canonicalize_name, own)}]
+        code = f"import sys; sys.modules |= dict.fromkeys({absent})"
+        (site / "sitecustomize.py").write_text(code)
+        node = Project(root)
+        node.env["PYTHONPATH"] = str(site)
+        return node
+
     def pace(self, seconds):
         """How long each of the optimizer `PACED`'s steps takes, or "fail"."""
         Path(self.env["PACE"]).write_text(str(seconds or 0))
@@ -182,6 +197,13 @@ class Project:
         experiments = self.mlflow.search_experiments()
         ids = [each.experiment_id for each in experiments if re.fullmatch(pattern, each.name)]
         return self.mlflow.search_runs(ids, max_results=5000)
+
+
+def requirements(name):
+    """A package and all that it needs."""
+    listed = map(Requirement, metadata.requires(name) or ())
+    needed = (each.name for each in listed if not each.marker or each.marker.evaluate())
+    return {canonicalize_name(name)}.union(*map(requirements, needed))
 
 
 def stages_run(log):

@@ -12,12 +12,14 @@ from pathlib import Path
 
 from spgd import paths
 from spgd.errors import UserError
+from spgd.project.pipeline import FILES
 from spgd.project.stage import run_stage
 from spgd.running.executors import chosen_executor
 from spgd.running.update import Update, refill
 from spgd.store.cells import Store
+from spgd.store.digests import code_digest, digest
 from spgd.store.files import read_json, write_json
-from spgd.store.sources import find_module
+from spgd.store.sources import find_module, fingerprint
 from spgd.study.plan import read_study
 
 
@@ -36,12 +38,13 @@ def pack(folder: Path) -> None:
         for (name, own), tasks in zip(study.testbeds.items(), update.testbeds.values(), strict=True)
         if name in names
     }
-    write_json(folder / paths.BUNDLE, {"torch": study.torch})
+    write_json(folder / paths.BUNDLE, _made_by())
     write_json(folder / paths.STUDY, replace(study, testbeds=testbeds).to_json())
     for place, file in _own_code(folder).items():
         _copy(file, folder / place)
-    for file in (each for each in paths.PACKAGE.rglob("*.py") if "files" not in each.parts[-3:]):
-        _copy(file, folder / "spgd" / file.relative_to(paths.PACKAGE))
+    shutil.rmtree(folder / "spgd", ignore_errors=True)
+    for place, file in _package().items():
+        _copy(file, folder / place)
     for name in {testbed.tasks[0].prepared.file for testbed in testbeds.values()}:
         for file in (paths.PREPARED / f"{name}.{suffix}" for suffix in ("npz", "json")):
             _copy(file, folder / file)
@@ -57,6 +60,15 @@ def pack(folder: Path) -> None:
 def train() -> None:
     """In a bundle."""
     _check_bundle(Path())
+    # With other code, the cells would be filed where the project never looks.
+    packed, here = read_json(paths.BUNDLE), _made_by()
+    if here["torch"] != packed["torch"]:
+        raise UserError(
+            f"this bundle was packed with torch {packed['torch']}, but this machine has "
+            f"{here['torch']}; install one release on both (a CPU build will do for packing)"
+        )
+    if here["spgd"] != packed["spgd"]:
+        raise UserError("this is not the spgd that was packed; run `python -m spgd train` here")
     update = Update(read_study(), Store())
     update.train_missing(chosen_executor)
     print(f"{update.summary()}\nBring this folder back, and run `spgd collect` on it.")
@@ -72,6 +84,16 @@ def collect(folder: Path) -> None:
 def _check_bundle(folder: Path) -> None:
     if not (folder / paths.BUNDLE).exists():
         raise UserError(f"{folder.absolute()} is not a bundle; `spgd pack FOLDER` makes one")
+
+
+def _made_by() -> dict[str, str]:
+    code = [code_digest(file.read_bytes()) for file in _package().values()]
+    return {"torch": fingerprint("version:torch"), "spgd": digest(code)}
+
+
+def _package() -> dict[Path, Path]:
+    files = sorted(file for file in paths.PACKAGE.rglob("*.py") if not file.is_relative_to(FILES))
+    return {file.relative_to(paths.PACKAGE.parent): file for file in files}
 
 
 def _own_code(bundle: Path) -> dict[Path, Path]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 MAX_HALVINGS = 60
 
@@ -20,11 +19,11 @@ class Logistic:
         return np.logaddexp(0, -self.signed_points @ w).sum() + self.ridge * w @ w
 
     def gradient(self, w: np.ndarray) -> np.ndarray:
-        return 2 * self.ridge * w - expit(-self.signed_points @ w) @ self.signed_points
+        return 2 * self.ridge * w - _sigmoid(-self.signed_points @ w) @ self.signed_points
 
     def hessian(self, w: np.ndarray) -> np.ndarray:
         margins = self.signed_points @ w
-        weighted = self.signed_points.T * (expit(margins) * expit(-margins))
+        weighted = self.signed_points.T * (_sigmoid(margins) * _sigmoid(-margins))
         return weighted @ self.signed_points + 2 * self.ridge * np.eye(len(w))
 
     def batch(self, rows: np.ndarray) -> Self:
@@ -70,3 +69,8 @@ def minimise(
             w = update(problem.batch(rows), w, step, len(rows) / count)
         path.append(w)
     return np.array(path)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    """Without SciPy, which a node may lack, and without overflow."""
+    return np.exp(-np.logaddexp(0, -x))

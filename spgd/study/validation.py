@@ -41,7 +41,7 @@ def parse_value(rule: Rule, value: Any, key: str) -> Any:
 def check_keys(block: dict[Any, Any], known: Collection[str], key: str) -> None:
     for name in block:
         if name not in known:
-            path = f"{key}.{name}".lstrip(".")
+            path = f"{key}.{name if str(name).isprintable() else repr(name)}".lstrip(".")
             raise UserError(f"{path}: no such setting; allowed: {', '.join(known)}")
 
 

@@ -38,6 +38,11 @@ def test_without_a_gpu_the_paper_profile_offers_two_ways_on(monkeypatch):
     assert checked(paper).testbeds["images"].tasks[0].device == "cuda"
 
 
+def test_an_unknown_key_with_a_line_break_is_refused_in_one_line():
+    with pytest.raises(UserError, match=r"^moons\.'a\\nb': no such setting"):
+        plan({"moons.a\nb": 1})
+
+
 def test_overrides_leave_the_ablation_grid_alone():
     testbeds = plan({"optimizer.n_p": 3, "optimizer.iter_p": 7, "optimizer.amp": 0.2}).testbeds
     grid = [task.arguments["spgd"] for task in testbeds["ablation"].tasks]

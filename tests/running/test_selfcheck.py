@@ -1,0 +1,63 @@
+"""`spgd check` finds what it is there to find."""
+
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+from support import plan
+
+from spgd.errors import UserError
+from spgd.running.workers import Slot
+from spgd.selfcheck import agreement, command, samples, timing
+from spgd.testbeds.functions import Minimisation
+
+
+@pytest.fixture
+def short_check(monkeypatch):
+    sample = samples.function(3)
+    monkeypatch.setattr(agreement, "short_samples", lambda _: [sample.changed({"steps": 12})])
+    monkeypatch.setattr(timing, "stacked_samples", lambda: [sample])
+    monkeypatch.setattr(timing, "cifar_row", lambda *_: ["cell", "", "", ""])
+
+
+def test_it_times_the_recipe_of_the_paper_profile():
+    (task,) = plan({"profile": "paper"}).testbeds["images"].tasks
+    assert task.setup == samples.CIFAR_SETUP
+    for stack in samples.images(5).stacks("adam", "spgd"):
+        assert stack.first.optimizer.arguments == task.arguments[stack.first.optimizer.name]
+
+
+@pytest.mark.usefixtures("short_check")
+def test_a_machine_whose_reruns_differ_fails_the_check(monkeypatch, capsys):
+    command.check_machine("cpu", 1)
+    assert "All results agree" in capsys.readouterr().out
+    calls, exact = count(), Minimisation.loss_and_gradient
+
+    def drifting(self, batch):
+        measured = exact(self, batch)
+        return measured._replace(objective=measured.objective + 1e-4 * next(calls))
+
+    monkeypatch.setattr(Minimisation, "loss_and_gradient", drifting)
+    with pytest.raises(UserError, match="results differ for a function of 3 variables"):
+        command.check_machine("cpu", 1)
+    assert capsys.readouterr().out.count("DIFFERS") >= 4
+
+
+def test_the_stopwatch_leaves_out_the_start_up_and_extends_the_pace(monkeypatch):
+    now = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+
+    def work(report):
+        for step in range(1, 101):
+            now.seconds += 30 if step == 1 else 2
+            report(step / 100)
+
+    assert timing.Stopwatch(9, 0.02, "cpu").run(work) == pytest.approx((32, 200))
+    assert now.seconds == 42
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("sample", [*agreement.short_samples(False)], ids=lambda each: each.name)
+def test_a_gpu_agrees_with_itself_and_the_cpu(sample):
+    slot = Slot("cuda:0", SimpleNamespace(requested=False), lambda done: None)
+    assert agreement.agreement_row(sample, slot)[1:] == ["close"] + ["same"] * 4
