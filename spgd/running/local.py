@@ -1,6 +1,7 @@
 """The executor for this machine's cores and GPUs."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from spgd.errors import UserError
 from spgd.running import gpus
 from spgd.running.placement import choose_device
 from spgd.running.progress import Report
-from spgd.running.sharing import side_by_side
+from spgd.running.sharing import cells_per_gpu, side_by_side
 from spgd.running.workers import Job, Slot, run_jobs, usable_cores
 from spgd.store.cells import Origin, Result, Store
 from spgd.store.checkpoints import Checkpoint, remove_abandoned
@@ -27,7 +28,6 @@ from spgd.training.stacks import Stack
 
 CALL_OVERHEAD = 200_000
 """What calling PyTorch adds to any step, in the unit of a cell's size."""
-CELLS_PER_GPU = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Local:
                 groups.append([index])
         for (device, _), own in alike.items():
             cards = len(gpus.find_gpus().usable) if device == "cuda" else 1
-            each = min(CELLS_PER_GPU, max(1, self.most // cards) if self.most else CELLS_PER_GPU)
+            each = min(cells_per_gpu(), max(1, (self.most or sys.maxsize) // cards))
             count = min(len(own), cards * math.ceil(len(own) / (cards * each)))
             groups += [part.tolist() for part in np.array_split(own, count)]
         return groups

@@ -5,6 +5,7 @@ and a stream. The threads take turns, a step each, so that none disturbs what an
 """
 
 import gc
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,12 +15,14 @@ from functools import partial
 
 import torch
 
-from spgd.errors import Stopped, say_once
+from spgd.errors import Stopped, UserError, say_once
 from spgd.running.workers import Slot
 from spgd.training.clock import clock
 from spgd.training.devices import is_out_of_memory
 
 Work = Callable[[Slot], object]
+
+CELLS_PER_GPU = 3
 
 
 @dataclass
@@ -30,6 +33,13 @@ class _Room:
 
 
 room = _Room()
+
+
+def cells_per_gpu() -> int:
+    text = os.environ.get("SPGD_CELLS_PER_GPU", str(CELLS_PER_GPU))
+    if text not in map(str, range(1, 9)):
+        raise UserError("SPGD_CELLS_PER_GPU must be an integer from 1 to 8")
+    return int(text)
 
 
 def side_by_side(works: Sequence[Work], slot: Slot) -> None:

@@ -12,7 +12,6 @@ from unittest.mock import patch
 import torch
 
 from spgd.errors import Stopped
-from spgd.running.local import CELLS_PER_GPU
 from spgd.running.placement import suits_a_gpu
 from spgd.running.sharing import side_by_side
 from spgd.running.workers import Slot
@@ -37,13 +36,12 @@ class Way(NamedTuple):
 def ways(on_gpu: bool) -> list[Way]:
     if not on_gpu:
         return [Way("spgd")]
-    at_once = (CELLS_PER_GPU, 2 * CELLS_PER_GPU)
     return [
         Way("eager", graphs=False),
         Way("graph"),
-        Way(f"graph, {CELLS_PER_GPU} at once", cells=CELLS_PER_GPU),
+        Way("graph, 3 at once", cells=3),
         Way("compiled graph", compile=True),
-        *(Way(f"compiled graph, {n} at once", compile=True, cells=n) for n in at_once),
+        *(Way(f"compiled graph, {n} at once", compile=True, cells=n) for n in (3, 6)),
     ]
 
 

@@ -74,7 +74,7 @@ class ImageClassifier(Problem):
         compile: bool | None = None,
     ) -> None:
         (self.seed,), (arrays,) = seeds, data
-        self.batch_size, self.padding, self.flip = batch_size, padding, flip
+        self.device, self.batch_size, self.padding, self.flip = device, batch_size, padding, flip
         self.data = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
         self.padded = functional.pad(self.data.pop("train_x"), (0, 0, *[padding] * 4))
         self.steps_per_epoch = math.ceil(len(self.padded) / batch_size)
@@ -95,7 +95,7 @@ class ImageClassifier(Problem):
         return itertools.islice(self._endless_batches(), self.steps)
 
     def _endless_batches(self) -> Iterator[Batch]:
-        count, device = len(self.padded), self.padded.device
+        count, device = len(self.padded), self.device
         bulk = self.batch_size * math.ceil(BULK / (self.batch_size * self.padded[0].numel()))
         for epoch in itertools.count():
             # Drawn on the CPU, so that every device sees the same batches.
@@ -143,7 +143,7 @@ class ImageClassifier(Problem):
     def _autocast(self) -> torch.autocast:
         # A CUDA graph must convert the weights at each replay, so nothing may be cached.
         reduced = self.precision == "bfloat16"
-        return torch.autocast(self.padded.device.type, torch.bfloat16, reduced, cache_enabled=False)
+        return torch.autocast(self.device.type, torch.bfloat16, reduced, cache_enabled=False)
 
     def _normalise(self, images: Tensor) -> Tensor:
         scaled = (images - self.data["mean"]).div_(self.data["std"])

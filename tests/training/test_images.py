@@ -136,3 +136,21 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
     expected = plain_loop(list(model.parameters()), steps, optimizer, 0, lr)
     np.testing.assert_allclose(traces["loss"][0], expected.losses, rtol=2e-3)
     np.testing.assert_allclose(traces["grad_norm"][0], expected.grad_norms, rtol=2e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_compiling_once_serves_all_cells_and_passes_its_check(capsys, device):
+    def losses(compile):
+        changes = TINY_IMAGES | {"images.precision": "bfloat16", "images.lr": 1e-4}
+        changes |= {"device": device, "images.compile": compile}
+        (traces,) = trained("images", "spgd", changes, {"digit-images": tiny_images()}).values()
+        return traces["loss"]
+
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        compiled = losses(True)
+        np.testing.assert_array_equal(losses(True), compiled)
+    assert not capsys.readouterr().err
+    eager = losses(False)
+    assert not np.array_equal(compiled, eager)
+    np.testing.assert_allclose(compiled[:, :2], eager[:, :2], rtol=0.05)
