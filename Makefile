@@ -13,7 +13,7 @@ report: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(RUN) pytest --numprocesses auto --dist loadfile
+	$(RUN) pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(RUN) ruff check .

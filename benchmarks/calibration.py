@@ -23,12 +23,19 @@ FIRST_SEEDS, MAX_SEEDS = 5, 80
 
 
 def comparison(
-    ours: np.ndarray, theirs: np.ndarray, name: str, overlap: float = 0, margin: float | None = None
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    name: str,
+    overlap: float = 0,
+    margin: float | None = None,
+    **columns: int,
 ) -> Comparison:
     metric, seeds = metric_of(name), list(range(len(ours)))
     margin = getattr(Margins(), metric.margin) if margin is None else margin
     criterion = Criterion(metric, 1 if metric.better == "higher" else -1, margin)
-    scale, runs = count_runs(pd.DataFrame({name: np.concatenate([ours, theirs])}), criterion)
+    scale, runs = count_runs(
+        pd.DataFrame({name: np.concatenate([ours, theirs]), **columns}), criterion
+    )
     pairs = Pairs(scale, runs[np.array(seeds)], runs[len(seeds) + np.array(seeds)])
     return Comparison({}, criterion, seeds, pairs, overlap)
 

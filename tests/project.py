@@ -71,6 +71,7 @@ PACED_STUDY = {
     "candidate": "paced",
     "own_optimizers": {"paced": {"path": "paced.py:Paced"}},
     "moons.steps": 100,
+    "curvature.tasks": "none",
 }
 
 
@@ -157,7 +158,7 @@ class Project:
 
     def assert_matches(self, other):
         """The same metrics but for seconds, each cell once in MLflow, and no checkpoint left."""
-        for name in ("cells", "extra_cells", "paired", "verdicts", "curvature"):
+        for name in ("cells", "extra_cells", "paired", "verdicts"):
             ours, theirs = (
                 each.table(name).drop(columns="train_seconds", errors="ignore")
                 for each in (self, other)

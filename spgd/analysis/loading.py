@@ -16,6 +16,7 @@ from spgd.errors import UserError
 from spgd.store.results import SCORE, Run
 from spgd.study.cell import VARIANTS
 from spgd.study.plan import Study, read_study
+from spgd.study.recipe import KEYS
 from spgd.study.space import flattened
 
 
@@ -33,7 +34,10 @@ class Results:
         if not self._has_runs:
             return cells
         settings = pd.DataFrame(
-            run.task.recipe.settings | flattened(arguments) | _names(run) | {"seed": seed}
+            {key: getattr(run.task.recipe, key) for key in KEYS}
+            | flattened(arguments)
+            | _names(run)
+            | {"seed": seed}
             for run in self._runs
             for seed, arguments in zip(run.traces["seed"], run.arguments_by_seed, strict=True)
         )

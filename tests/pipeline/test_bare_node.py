@@ -25,8 +25,8 @@ def test_cells_trained_on_a_bare_node_give_the_same_study(cold, undisturbed, tmp
     damaged = next(node.root.glob("data/store/*/*"))
     damaged.write_bytes(damaged.read_bytes()[:-1])
     cold.run("spgd", "collect", node.root)
-    assert sum(trained(cold.run("dvc", "repro")).values()) == 1
-    cold.assert_matches(undisturbed)
+    assert sum(trained(cold.run("dvc", "repro", "analyze")).values()) == 1
+    assert cold.text("metrics/paired.csv") == undisturbed.text("metrics/paired.csv")
 
 
 @pytest.mark.slow

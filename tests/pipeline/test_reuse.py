@@ -14,6 +14,7 @@ STUDY = {
     "optimizers": ["sgd", "rpgd", "spgd"],
     "tabular.datasets": ["wine"],
     "tuning.tasks": "none",
+    "tabular.hidden": [16],
 }
 EACH = ["sgd", "rpgd", "spgd", "nudged sgd", "longer sgd"]
 
@@ -50,9 +51,9 @@ def test_a_study_grown_step_by_step_trains_only_new_cells_and_equals_a_cold_run(
     changes = {"tabular.seeds": 3, "completion.seeds": [1, 0, 9]}
     assert train(study, changes) == cells("tabular", EACH, 1) | cells("completion", EACH, 1)
     changes["tabular.datasets"] = ["breast-cancer", "wine"]
-    assert train(study, changes) == cells("tabular", EACH, 3)
     changes["optimizers"] = ["adam", *STUDY["optimizers"]]
-    assert train(study, changes) == {("tabular", "adam"): 6, ("completion", "adam"): 3}
+    adam = {("tabular", "adam"): 6, ("completion", "adam"): 3}
+    assert train(study, changes) == cells("tabular", EACH, 3) | adam
     changes["tuning.tasks"] = ["wine"]
     tuning = train(study, changes)
     assert tuning["tabular", "trial sgd"] == 5 * 3

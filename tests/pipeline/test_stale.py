@@ -62,7 +62,11 @@ def with_package(project, folder):
 def repro(project):
     """What was trained, and each optimizer's loss."""
     counts = trained(project.run("dvc", "repro", "analyze"))
-    return counts, project.table("cells").groupby("optimizer")["final_loss"].mean().to_dict()
+    return counts, final_losses(project)
+
+
+def final_losses(project):
+    return project.table("cells").groupby("optimizer")["final_loss"].mean().to_dict()
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +76,7 @@ def baseline(tmp_path_factory):
     write_text(project.root / "optimizers.py", OPTIMIZERS)
     write_text(project.root / "scale.py", "SCALE = 1")
     project.run("dvc", "repro")
-    project.losses = repro(project)[1]
+    project.losses = final_losses(project)
     return project
 
 

@@ -91,7 +91,7 @@ def test_a_checkpoint_goes_on_to_the_result_that_it_led_to(tmp_path):
     np.testing.assert_allclose([each["loss"] for each in traces], expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [pytest.param("0.1.0", marks=pytest.mark.slow), "0.2.0"])
 def test_a_project_upgrades_with_its_results_runs_and_history(release, tmp_path):
     """0.2.0's as `spgd init` made it, and 0.1.0's as a clone that pulls the new code."""
     project = Project(unpack(release, tmp_path / "study"))

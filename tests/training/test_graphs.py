@@ -9,7 +9,8 @@ from support import NO_CONTROLS, TINY_IMAGES, tiny_images, trained
 from spgd.training import devices
 
 STUDIES = {
-    "images": TINY_IMAGES | {"images.epochs": 5, "images.iter_p": 6, "images.batch_size": 12},
+    "images": TINY_IMAGES
+    | {"images.epochs": 5, "images.iter_p": 6, "images.batch_size": 12, "images.seeds": 1},
     "functions": {"functions.dimensions": [3], "functions.seeds": 2, "functions.steps": 12},
     "moons": {"moons.seeds": 2, "moons.steps": 12, "moons.iter_p": 5},
     "tabular": {"tabular.datasets": ["wine"], "tabular.steps": 12, "tabular.iter_p": 5},
@@ -39,8 +40,8 @@ def assert_same_traces(ours, expected, **tolerance):
 @pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_replayed_steps_equal_eager_ones(monkeypatch, capsys, name, optimizer):
-    if (name, optimizer) == ("images", "muon"):
-        pytest.skip("orthogonalising a ResNet's filters takes a minute on a CPU")
+    if name == "images" and optimizer != "spgd":
+        pytest.skip("half a minute on a CPU; the tests on a GPU have it")
     eager = train(name, optimizer)
     standing_in(monkeypatch)
     assert_same_traces(train(name, optimizer), eager, rtol=0)

@@ -44,7 +44,7 @@ def success(rng, seeds, effect=0):
 def censored(rng, seeds, effect=0):
     times = rng.lognormal(5.7, 0.1, seeds) * rng.lognormal(0, 0.06, (2, seeds))
     times[0] /= np.exp(effect)
-    return comparison(*np.where(times > 335, np.inf, times), "escape_step")
+    return comparison(*np.where(times > 335, np.inf, times), "escape_step", steps=335)
 
 
 def both_diverge(rng, seeds):
