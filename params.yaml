@@ -137,7 +137,7 @@ images:
   padding: {quick: 0, paper: 4}
   flip: {quick: false, paper: true}
   precision: auto # bfloat16 gradients where they are faster; or float32, bfloat16
-  compile: auto # torch.compile, for long runs on a GPU; or true, false
+  compile: false # torch.compile; `spgd check` shows whether it pays on your GPU
   lr: 0.01
   adam_lr: {quick: 0.0001, paper: 0.001}
   amp: 0.001

@@ -66,7 +66,8 @@ class Paced(torch.optim.SGD):
         super().step()
 """
 PACED_STUDY = {
-    "testbeds": ["moons", "convex"],
+    "testbeds": ["moons", "saddle"],
+    "saddle.dimensions": [2],
     "optimizers": ["sgd", "paced"],
     "candidate": "paced",
     "own_optimizers": {"paced": {"path": "paced.py:Paced"}},

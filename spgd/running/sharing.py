@@ -22,8 +22,6 @@ from spgd.training.devices import is_out_of_memory
 
 Work = Callable[[Slot], object]
 
-CELLS_PER_GPU = 3
-
 
 @dataclass
 class _Room:
@@ -36,7 +34,7 @@ room = _Room()
 
 
 def cells_per_gpu() -> int:
-    text = os.environ.get("SPGD_CELLS_PER_GPU", str(CELLS_PER_GPU))
+    text = os.environ.get("SPGD_CELLS_PER_GPU", "1")
     if text not in map(str, range(1, 9)):
         raise UserError("SPGD_CELLS_PER_GPU must be an integer from 1 to 8")
     return int(text)

@@ -31,7 +31,7 @@ def check_machine(device: str, seconds: float) -> None:
             partial(agreement.agreement_row, each) for each in agreement.short_samples(on_gpu)
         ],
         timing.CIFAR_COLUMNS: [
-            partial(timing.cifar_row, way, seconds) for way in (None, *timing.ways(on_gpu))
+            partial(timing.cifar_row, way, seconds) for way in timing.ways(on_gpu)
         ],
         timing.STACK_COLUMNS: [
             partial(timing.stack_row, each, seconds / 10) for each in timing.stacked_samples()

@@ -24,7 +24,7 @@ CIFAR_SETTINGS = {"lr": 0.01, "adam_lr": 0.001, "amp": 0.001, "iter_p": 200, "n_
 class Sample:
     name: str
     problem: str
-    """Its path within `spgd.testbeds`."""
+    """Its path within `spgd`."""
     setup: dict[str, Any]
     settings: dict[str, Any]
     arrays: Arrays
@@ -34,7 +34,7 @@ class Sample:
 
     def stacks(self, *optimizers: str) -> list[Stack]:
         """A full one for each optimizer. This prepares the data in the current folder."""
-        arrays, path = describe_arrays(self.arrays), f"spgd.testbeds.{self.problem}"
+        arrays, path = describe_arrays(self.arrays), f"spgd.{self.problem}"
         if not (file := paths.PREPARED / f"{arrays['digest']}.npz").exists():
             write_groups(file, {"random": self.arrays})
         task = PlannedTask(
@@ -67,7 +67,7 @@ def function(dimension: int) -> Sample:
     setup = {"steps": 1000, "function": "rastrigin", "dimension": dimension, "box": 5.12}
     settings = {"lr": 0.002, "adam_lr": 0.05, "amp": 2.5, "iter_p": 5, "n_p": 10}
     name = f"a function of {dimension:,} variables"
-    return Sample(name, "functions:Minimisation", setup, settings, {})
+    return Sample(name, "testbeds.functions:Minimisation", setup, settings, {})
 
 
 def table(rows: int, classes: int = 5) -> Sample:
@@ -76,7 +76,7 @@ def table(rows: int, classes: int = 5) -> Sample:
     setup = {"steps": 1000, "hidden": [64, 64, 64], "binary": classes == 2}
     settings = {"lr": 0.01, "adam_lr": 0.001, "amp": 0.05, "iter_p": 50, "n_p": 10}
     name, arrays["classes"] = f"a table of {rows:,} rows, {classes} classes", np.array(classes)
-    return Sample(name, "core.classifier:Classifier", setup, settings, arrays)
+    return Sample(name, "testbeds.core.classifier:Classifier", setup, settings, arrays)
 
 
 def matrix(entries: int) -> Sample:
@@ -86,13 +86,13 @@ def matrix(entries: int) -> Sample:
     setup = {"steps": 1000, "rank": 5, "init_std": 0.01, "ridge": 0.05}
     settings = {"lr": 10, "adam_lr": 0.005, "amp": 0.01, "iter_p": 5, "n_p": 8}
     name, arrays["shape"] = f"a matrix of {entries:,} entries", np.array([1000, 1000])
-    return Sample(name, "completion:Factorisation", setup, settings, arrays)
+    return Sample(name, "testbeds.completion:Factorisation", setup, settings, arrays)
 
 
 def saddle() -> Sample:
     setup = {"steps": 1000, "dimension": 10, "unstable": 0.2, "stable": 0.01, "init_std": 1e-6}
     settings = {"lr": 0.1, "adam_lr": 0.01, "amp": 0.01, "iter_p": 20, "n_p": 10}
-    return Sample("a saddle", "saddle:StrictSaddle", setup, settings, {})
+    return Sample("a saddle", "testbeds.saddle:StrictSaddle", setup, settings, {})
 
 
 def logistic() -> Sample:
@@ -100,7 +100,9 @@ def logistic() -> Sample:
     arrays = {"train_x": points, "train_y": np.sign(points[:, 0]), "logistic_optimum": np.ones(2)}
     setup = {"steps": 1000, "ridge": 1, "start": [0.5, 1.0]}
     settings = {"lr": 0.003, "adam_lr": 0.05, "amp": 0.05, "iter_p": 50, "n_p": 10}
-    return Sample("logistic regression", "convex:LogisticRegression", setup, settings, arrays)
+    return Sample(
+        "logistic regression", "testbeds.convex:LogisticRegression", setup, settings, arrays
+    )
 
 
 def images(count: int, side: int = 32) -> Sample:
@@ -109,7 +111,9 @@ def images(count: int, side: int = 32) -> Sample:
     pixels = np.random.default_rng(0).integers(256, size=(total, side, side, 3), dtype=np.uint8)
     arrays = _split(pixels, np.arange(total) % 10, count)
     arrays |= {"mean": np.full(3, 128, np.float32), "std": np.full(3, 74, np.float32)}
-    return Sample("ResNet-18", "images:ImageClassifier", CIFAR_SETUP, CIFAR_SETTINGS, arrays)
+    return Sample(
+        "ResNet-18", "testbeds.images:ImageClassifier", CIFAR_SETUP, CIFAR_SETTINGS, arrays
+    )
 
 
 def _split(x: np.ndarray, y: np.ndarray, count: int) -> Arrays:

@@ -112,7 +112,6 @@ Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NON_NEGATIVE]
 Share = Annotated[float, number("from 0.05 to 0.95", lambda value: 0.05 <= value <= 0.95)]
 Widths = Annotated[list[int], list_of(integer(1, 4096), empty=True, repeats=True)]
-AUTO_SWITCH = Rule("auto, true or false", lambda value: value == "auto" or isinstance(value, bool))
 Switch = Annotated[bool, Rule("true or false", lambda value: isinstance(value, bool))]
 
 # For the fields of a user's testbed, which need not carry a rule.

@@ -15,7 +15,7 @@ from spgd.datasets import catalog
 from spgd.errors import UserError
 from spgd.optim.streams import stream
 from spgd.store.arrays import Arrays
-from spgd.study.rules import AUTO_SWITCH, NAME, Switch, integer, one_of, seed_list
+from spgd.study.rules import NAME, Switch, integer, one_of, seed_list
 from spgd.testbeds.core.precision import PRECISIONS, has_fast_bfloat16
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
@@ -26,8 +26,6 @@ TEST_BATCH = 500
 BULK = 20_000_000
 # With fewer pixels in a batch, a CPU spends more on converting the weights than it saves.
 LARGE_BATCH = 16_384
-# Compiling takes as long as it saves over some tens of thousands of steps, which a few cells make.
-COMPILE_FROM = 10_000
 
 
 def resnet18(channels: int, classes: int, seed: int) -> nn.Module:
@@ -71,7 +69,7 @@ class ImageClassifier(Problem):
         padding: int,
         flip: bool,
         precision: str,
-        compile: bool | None = None,
+        compile: bool = False,
     ) -> None:
         (self.seed,), (arrays,) = seeds, data
         self.device, self.batch_size, self.padding, self.flip = device, batch_size, padding, flip
@@ -83,8 +81,7 @@ class ImageClassifier(Problem):
         large = device.type == "cuda" or batch_size * height * width >= LARGE_BATCH
         reduced = "bfloat16" if large and has_fast_bfloat16(device) else "float32"
         self.precision = reduced if precision == "auto" else precision
-        pays = device.type == "cuda" and self.steps >= COMPILE_FROM
-        self.compiles = pays if compile is None else compile
+        self.compiles = compile
         self.layout = torch.channels_last if large else torch.contiguous_format
         classes = int(max(arrays["train_y"].max(), arrays["test_y"].max())) + 1
         self.model = resnet18(channels, classes, self.seed)
@@ -165,12 +162,12 @@ class Settings(Testbed, Hyperparameters):
     padding: Annotated[int, integer(0, 32)]
     flip: Switch
     precision: Annotated[str, one_of(*PRECISIONS)] = "auto"
-    compile: Annotated[bool | str, AUTO_SWITCH] = "auto"
+    compile: Switch = False
 
     def tasks(self) -> list[Task]:
         names = ("epochs", "batch_size", "padding", "flip", "precision")
         setup = {name: getattr(self, name) for name in names}
-        setup |= {} if self.compile == "auto" else {"compile": self.compile}
+        setup |= {"compile": True} if self.compile else {}
         return [Task(name=self.dataset, data=self.dataset, hyper=self, setup=setup)]
 
     def sources(self) -> list[catalog.Dataset]:

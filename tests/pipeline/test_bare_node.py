@@ -29,6 +29,14 @@ def test_cells_trained_on_a_bare_node_give_the_same_study(cold, undisturbed, tmp
     assert cold.text("metrics/paired.csv") == undisturbed.text("metrics/paired.csv")
 
 
+def test_all_that_trains_can_be_imported_on_a_bare_node(tmp_path):
+    packages = ("training", "testbeds", "solvers", "optim", "selfcheck")
+    files = (file for name in packages for file in (ROOT / "spgd" / name).rglob("[!_]*.py"))
+    modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
+    assert "spgd.solvers.logistic" in modules
+    Project(tmp_path / "study").bare(ROOT).run("python", "-c", f"import {', '.join(modules)}")
+
+
 @pytest.mark.slow
 def test_tuning_takes_one_trip_and_each_round_of_seeds_another(tmp_path):
     changes = {"testbeds": ["moons"], "tuning.tasks": "all", "moons.max_seeds": 10}

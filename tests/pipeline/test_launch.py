@@ -19,7 +19,7 @@ def is_training(project):
 
 def test_failures_are_named_and_the_next_launch_runs_only_those(cold, undisturbed):
     log = cold.run("spgd", "launch", "--dry-run")
-    assert "Would train:\n  moons: 6 cells (nudged sgd 2, paced 2, sgd 2)\n  convex: 6 cells" in log
+    assert "Would train:\n  moons: 6 cells (nudged sgd 2, paced 2, sgd 2)\n  saddle: 6 cells" in log
     assert not list(cold.root.glob("data/store/*"))
 
     cold.pace("fail")

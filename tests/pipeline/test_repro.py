@@ -17,6 +17,7 @@ import pandas as pd
 import pytest
 from project import Project, stages_run, trained
 from scipy import stats
+from sklearn.datasets import load_digits
 from statsmodels.stats.multitest import multipletests
 
 import spgd
@@ -30,7 +31,18 @@ KEY = ["testbed", "task", "optimizer", "seed"]
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    project = Project.create(tmp_path_factory.mktemp("repro") / "my study", {"images.seeds": [0]})
+    digits, root = load_digits(), tmp_path_factory.mktemp("repro") / "my study"
+    np.savez(
+        root.with_name("few.npz"),
+        images=digits.images[:100].astype("uint8"),
+        labels=digits.target[:100],
+    )
+    images = {"images.seeds": [0], "images.dataset": "few-digits", "images.batch_size": 40}
+    images |= {
+        "images.iter_p": 1,
+        "data.own_images": {"few-digits": str(root.with_name("few.npz"))},
+    }
+    project = Project.create(root, images)
     project.log = project.run("dvc", "repro")
     project.commit()
     return project

@@ -112,6 +112,7 @@ def test_a_slurm_job_with_a_gpu_never_takes_the_cpu_in_silence(monkeypatch, caps
 )
 def test_cells_share_cards_but_leave_none_idle(monkeypatch, cells, cards, most, sizes):
     machine_with(monkeypatch, cards)
+    monkeypatch.setenv("SPGD_CELLS_PER_GPU", "3")
     changes = TINY_IMAGES | {"images.seeds": cells}
     stacks = arrange(*cells_of("images", "sgd", changes, {"digit-images": tiny_images()}).values())
     groups = Local(most)._groups(stacks, [Job("", print, "cuda")] * cells)
@@ -168,7 +169,8 @@ def test_a_cell_that_does_not_fit_alone_fails_after_the_others_have_finished():
 
 
 @pytest.mark.cuda
-def test_a_study_that_shares_a_gpu_equals_its_cells_trained_alone():
+def test_a_study_that_shares_a_gpu_equals_its_cells_trained_alone(monkeypatch):
+    monkeypatch.setenv("SPGD_CELLS_PER_GPU", "3")
     changes = TINY_IMAGES | NO_CONTROLS | {"device": "auto", "optimizers": ["adam", "spgd"]}
     data = {"digit-images": tiny_images()}
     study, _ = updated("images", changes, data)

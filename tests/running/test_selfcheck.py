@@ -1,15 +1,20 @@
 """`spgd check` finds what it is there to find."""
 
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from graphs import Graph, standing_in
 from support import plan
 
 from spgd.errors import UserError
 from spgd.running.workers import Slot
 from spgd.selfcheck import agreement, command, samples, timing
+from spgd.selfcheck.trials import bare_sgd
 from spgd.testbeds.functions import Minimisation
+from spgd.training.trainer import train_stack
 
 
 @pytest.fixture
@@ -46,6 +51,7 @@ def test_a_machine_whose_reruns_differ_fails_the_check(monkeypatch, capsys):
 def test_the_stopwatch_leaves_out_the_start_up_and_extends_the_pace(monkeypatch):
     now = SimpleNamespace(seconds=0)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr(timing, "clock", SimpleNamespace(now=lambda: now.seconds))
 
     def work(report):
         for step in range(1, 101):
@@ -54,6 +60,21 @@ def test_the_stopwatch_leaves_out_the_start_up_and_extends_the_pace(monkeypatch)
 
     assert timing.Stopwatch(9, 0.02, "cpu").run(work) == pytest.approx((32, 200))
     assert now.seconds == 42
+
+
+def test_the_trials_train_as_spgd_does(monkeypatch):
+    def curves(whole_step, **changes):
+        (stack,) = replace(sample, **changes).stacks("sgd")
+        return bare_sgd(whole_step, stack, Slot("cpu", None, lambda done: None)).numpy()
+
+    sample = samples.images(8, side=8).changed({"epochs": 4, "batch_size": 8}, lr=1e-5)
+    (traces,), _ = train_stack(*sample.stacks("sgd"))
+    expected = np.stack([traces["loss"], traces["grad_norm"]], axis=1)
+    padded = curves(False, problem="selfcheck.trials:PaddedClassifier")
+    np.testing.assert_allclose(padded, expected, rtol=0.02)
+    standing_in(monkeypatch)
+    np.testing.assert_array_equal(curves(True), expected)
+    assert Graph.replays == 2
 
 
 @pytest.mark.cuda
