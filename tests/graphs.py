@@ -53,7 +53,7 @@ class Graph(TorchDispatchMode):
 
 
 def standing_in(monkeypatch):
-    stream = SimpleNamespace(wait_stream=lambda other: None)
+    stream = SimpleNamespace(wait_stream=lambda other: None, device="cpu")
     monkeypatch.setattr(devices, "records_graphs", lambda device: True)
     monkeypatch.setattr(Graph, "replays", 0)
     stand_ins = {"CUDAGraph": Graph, "graph": Graph.capture, "stream": nullcontext}

@@ -17,11 +17,11 @@ from spgd.store.cells import FEW_WEIGHTS, Origin, Result
 from spgd.store.loading import recorder, resolve
 from spgd.study.outcome import has_diverged
 from spgd.training.data import cell_data
-from spgd.training.devices import describe_device
+from spgd.training.devices import describe_device, without_atomics
 from spgd.training.drivers import Driver
 from spgd.training.loop import train
 from spgd.training.stacks import Stack
-from spgd.training.trainer import build_driver, build_problem
+from spgd.training.trainer import build_driver, build_problem, uses_atomics
 
 if TYPE_CHECKING:
     from spgd.curvature.table import Subject
@@ -76,7 +76,8 @@ def _points(stack: Stack, driver: Driver, subjects: list["Subject"]) -> dict[str
     if stalls:
         # Training knows nothing of eps, so the same steps are taken again up to there.
         seeds = [cell.seed for cell in stack.lanes]
-        train(driver, stack.first.recipe, seeds, watch=watch, stop=max(stalls) + 1)
+        with without_atomics(problem.weights[0].device, uses_atomics(stack, problem)):
+            train(driver, stack.first.recipe, seeds, watch=watch, stop=max(stalls) + 1)
     return {name: found for name, found in points.items() if found}
 
 
@@ -93,6 +94,8 @@ def _measured(
         kind = resolve(str(task.problem))
         problem = build_problem(kind, task.setup, seeds, [data[seed] for seed in seeds], device)
         weights = torch.stack([point.weights.cpu() for point in lanes])
-        found = curvature_at(problem, weights, next(iter(problem.batches())), group[0].subject.eps)
+        batch = next(iter(problem.batches()))
+        with without_atomics(device):
+            found = curvature_at(problem, weights, batch, group[0].subject.eps)
         for lane, point in by_lane.items():
             yield point, tuple(float(column[lane]) for column in found)

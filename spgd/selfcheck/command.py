@@ -14,9 +14,11 @@ from spgd.errors import UserError
 from spgd.running.placement import best_device, checked_device
 from spgd.running.workers import Job, Slot, run_jobs, usable_cores
 from spgd.selfcheck import agreement, timing
+from spgd.training import shortcuts
 from spgd.training.devices import describe_device
 
 Row = Callable[[Slot], list[str]]
+FELL_BACK = " *"
 
 
 def check_machine(device: str, seconds: float) -> None:
@@ -39,8 +41,12 @@ def check_machine(device: str, seconds: float) -> None:
     }
     rows = [((), _machine), *((header, row) for header, own in tables.items() for row in own)]
     # The costliest job goes first, so falling costs keep the order.
-    jobs = [Job(f"row {n}", row, device, cost=1 / n) for n, (_, row) in enumerate(rows, 1)]
+    jobs = [
+        Job(f"row {n}", partial(_noting_fallbacks, row), device, cost=1 / n)
+        for n, (_, row) in enumerate(rows, 1)
+    ]
     shown, differences = set[Sequence[str]]({()}), []
+    fell_back = False
     with TemporaryDirectory() as folder, chdir(folder):
         for index, fields in run_jobs(jobs, [device]):
             if (header := rows[index][0]) not in shown:
@@ -50,12 +56,21 @@ def check_machine(device: str, seconds: float) -> None:
                 )
             print(_line(fields) if header else ", ".join(fields), flush=True)
             differences += fields[:1] * (agreement.FAILED in fields)
+            fell_back |= fields[0].endswith(FELL_BACK)
+    if fell_back:
+        print(f"\n{FELL_BACK} A graph or compiling failed, so this row is of the slower steps.")
     if differences:
         raise UserError(
             f"results differ for {'; '.join(differences)}; train with device: cpu, or with "
             "images.compile: false if only the compiled ones do, and send us these tables"
         )
     print(f"\nAll results agree. This took {time.monotonic() - started:.0f} s.")
+
+
+def _noting_fallbacks(row: Row, slot: Slot) -> list[str]:
+    before = len(shortcuts.dropped)
+    name, *fields = row(slot)
+    return [name + FELL_BACK * (len(shortcuts.dropped) > before), *fields]
 
 
 def _machine(slot: Slot) -> list[str]:

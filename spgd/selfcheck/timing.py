@@ -1,5 +1,6 @@
 """How fast a device trains. Each figure is from a few seconds of steps, after a start-up."""
 
+import gc
 import math
 import os
 import time
@@ -93,6 +94,7 @@ class Stopwatch:
         began = time.perf_counter()
         with suppress(Stopped):
             work(self.report)
+        gc.collect()  # The traceback of the stop holds the models.
         first, last = self.marks
         return first.time - began, (last.charged - first.charged) / (last.done - first.done)
 

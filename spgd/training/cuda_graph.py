@@ -1,5 +1,6 @@
 """Launching a whole forward and backward pass at once, as a CUDA graph."""
 
+import gc
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ Output = TypeVar("Output")
 
 # Libraries set up their workspaces in the first calls, which a graph cannot record.
 WARM_UP_CALLS = 2
+_refused: list[torch.cuda.CUDAGraph] = []
+"""Kept, because the allocator of torch 2.11 goes on pointing at them."""
 
 
 class CudaGraph(Generic[Output]):
@@ -35,7 +38,7 @@ class CudaGraph(Generic[Output]):
             with self._own_stream():
                 return self.function(batch)
         if self.calls[shapes] == WARM_UP_CALLS:
-            # A wait fails cleanly here. While recording, it would leave CUDA's generator unusable.
+            # A wait fails cleanly here. While recording, it would make CUDA refuse the graph.
             with self._own_stream(), _forbidding_waits():
                 return self.function(batch)
         if shapes not in self.graphs:
@@ -58,13 +61,32 @@ class CudaGraph(Generic[Output]):
     def _record(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Output]:
         inputs = batch and tuple(tensor.clone() for tensor in batch)
         graph = torch.cuda.CUDAGraph()
-        with self._own_stream(), torch.cuda.graph(graph, stream=self.stream):
-            output = self.function(inputs)
+        try:
+            with _no_collection(), self._own_stream(), torch.cuda.graph(graph, stream=self.stream):
+                output = self.function(inputs)
+        except Exception:
+            # torch 2.11's generator stays in recording mode until a recording succeeds.
+            _refused.append(graph)
+            with self._own_stream(), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=self.stream):
+                torch.zeros(1, device=self.stream.device)
+            raise
         return graph, inputs, output
 
 
 def batch_shapes(batch: Batch) -> tuple:
     return tuple(tensor.shape for tensor in batch or ())
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying an old graph would spoil the one that is being recorded."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import os
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -16,6 +18,18 @@ def set_up(device: torch.device) -> None:
         torch.cuda.set_device(device.index or 0)
         # By default, float32 convolutions drop to TF32 and differ from run to run.
         torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+
+
+@contextmanager
+def without_atomics(device: torch.device, wanted: bool = True) -> Iterator[None]:
+    """For code that was not written to avoid them: a GPU's atomic sums differ from run to run."""
+    if switched := wanted and device.type == "cuda":
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        if switched:
+            torch.use_deterministic_algorithms(False)
 
 
 def seed_globally(seed: int, device: torch.device) -> None:

@@ -23,6 +23,10 @@ Measure = Callable[[Any], Measured]
 CHECKED_STEPS = 3
 # The relative errors that are allowed. Other kernels may round as much again as the precision does.
 SAME_KERNELS, OTHER_KERNELS, ROUNDINGS = 1e-3, 0.05, 3
+COMPILING = "compiling"
+
+dropped: list[tuple[type, str]] = []
+"""Each time that a problem has had to do without a shortcut in this process."""
 
 
 class Shortcut(NamedTuple):
@@ -43,9 +47,12 @@ class Shortcuts:
         self.eager: Measure = partial(with_norm, problem.loss_and_gradient)
         self.left, self.checked = list[Shortcut](), Counter[tuple]()
         graphs = problem.replayable and devices.records_graphs(problem.weights[0].device)
-        if gradient := problem.compiled_gradient():
+        gradient = problem.compiled_gradient()
+        if gradient and (failure := (type(problem), COMPILING)) in dropped:
+            dropped.append(failure)  # Finding that out again would take as long as compiling.
+        elif gradient:
             compiled = partial(with_norm, gradient)
-            self.left += [Shortcut("compiling", CudaGraph(compiled) if graphs else compiled, False)]
+            self.left += [Shortcut(COMPILING, CudaGraph(compiled) if graphs else compiled, False)]
         if graphs:
             self.left += [Shortcut("a CUDA graph", CudaGraph(self.eager), True)]
 
@@ -54,11 +61,13 @@ class Shortcuts:
             if self._passes(self.left[0], batch):
                 self.checked[batch_shapes(batch)] += 1
                 break
-            del self.left[0]
+            dropped.append((type(self.problem), self.left.pop(0).name))
             self.checked.clear()
         return (self.left[0].measure if self.left else self.eager)(batch)
 
     def _passes(self, shortcut: Shortcut, batch: Any) -> bool:
+        if (device := self.problem.weights[0].device).type == "cuda":
+            torch.cuda.synchronize(device)  # Or steps that are queued would run off the clock.
         with clock.paused():
             expected = self._trial(self.eager, batch)
             allowed = self._allowed_errors(shortcut, expected, batch)
@@ -78,8 +87,10 @@ class Shortcuts:
     def _allowed_errors(self, shortcut: Shortcut, eager: list[Tensor], batch: Any) -> list[Tensor]:
         if shortcut.same_kernels:
             return [SAME_KERNELS * each.norm() for each in eager]
-        unrounded = partial(self.problem._differentiate, self.problem.objective)
-        exact = self._trial(partial(self.with_norm, unrounded), batch)
+        exact = eager
+        if self.problem.precision != "float32":
+            unrounded = partial(self.problem._differentiate, self.problem.objective)
+            exact = self._trial(partial(self.with_norm, unrounded), batch)
         return [
             OTHER_KERNELS * ours.norm() + ROUNDINGS * (ours - theirs).norm()
             for ours, theirs in zip(eager, exact, strict=True)

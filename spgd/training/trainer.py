@@ -16,7 +16,13 @@ from spgd.store.results import SCORE
 from spgd.study.cell import TRIAL, Cell
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
-from spgd.training.devices import describe_device, is_out_of_memory, seed_globally, set_up
+from spgd.training.devices import (
+    describe_device,
+    is_out_of_memory,
+    seed_globally,
+    set_up,
+    without_atomics,
+)
 from spgd.training.drivers import Driver, SeedDriver, StackDriver
 from spgd.training.loop import train
 from spgd.training.optimizers import ADVICE, build_optimizer
@@ -75,7 +81,8 @@ def _train_stack(
         path_every = path_every if any(cell.keep_path for cell in stack.cells) else None
 
     seeds = [cell.seed for cell in stack.lanes]
-    traces = train(driver, stack.first.recipe, seeds, path_every, report, checkpoint)
+    with without_atomics(torch.device(device), uses_atomics(stack, problem)):
+        traces = train(driver, stack.first.recipe, seeds, path_every, report, checkpoint)
     if isinstance(driver, SeedDriver):  # Empty lanes have no optimizer, and take little time.
         traces["seconds"] *= len(seeds) / len(stack.cells)
     for name in task.scores:
@@ -97,6 +104,12 @@ def _train_stack(
         "precision": problem.precision,
     }
     return list(map(traces_of, stack.cells, data)), provenance
+
+
+def uses_atomics(stack: Stack, problem: Problem) -> bool:
+    """Whether it may. The gradients that suit a graph are known not to."""
+    optimizer = stack.first.optimizer
+    return (optimizer.base or optimizer).create_graph or not problem.replayable
 
 
 def build_driver(stack: Stack, data: list[Arrays], device: torch.device) -> Driver:

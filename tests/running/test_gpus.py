@@ -48,11 +48,10 @@ def test_auto_takes_a_gpu_for_large_work_whatever_the_seeds(monkeypatch, samples
 
 
 def test_a_card_that_is_listed_is_tried_with_a_real_kernel(monkeypatch):
-    real = torch.cuda.device_count()
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: real + 1)
-    found = gpus.find_gpus.__wrapped__()
-    assert len(found.usable) == real
-    assert [fault.startswith(f"cuda:{real} cannot be used") for fault in found.faults] == [True]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    found = gpus.find_gpus()
+    assert found.usable == []
+    assert [fault.startswith("cuda:0 cannot be used") for fault in found.faults] == [True]
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,19 @@ def test_a_machine_whose_reruns_differ_fails_the_check(monkeypatch, capsys):
     assert capsys.readouterr().out.count("DIFFERS") >= 4
 
 
+@pytest.mark.usefixtures("short_check")
+def test_a_compiler_that_fails_is_tried_once_and_marks_its_rows(monkeypatch, capsys, tmp_path):
+    def no_compiler(batch):
+        with (tmp_path / "tries").open("a") as file:
+            file.write("x")
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr(Minimisation, "compiled_gradient", lambda self: no_compiler)
+    command.check_machine("cpu", 1)
+    assert capsys.readouterr().out.count("variables *") == 2
+    assert (tmp_path / "tries").read_text() == "x"
+
+
 def test_the_stopwatch_leaves_out_the_start_up_and_extends_the_pace(monkeypatch):
     now = SimpleNamespace(seconds=0)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
@@ -79,6 +92,7 @@ def test_the_trials_train_as_spgd_does(monkeypatch):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("sample", [*agreement.short_samples(False)], ids=lambda each: each.name)
-def test_a_gpu_agrees_with_itself_and_the_cpu(sample):
+def test_a_gpu_agrees_with_itself_and_the_cpu(sample, capsys):
     slot = Slot("cuda:0", SimpleNamespace(requested=False), lambda done: None)
     assert agreement.agreement_row(sample, slot)[1:] == ["close"] + ["same"] * 4
+    assert not capsys.readouterr().err

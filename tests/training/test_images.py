@@ -141,6 +141,9 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_compiling_once_serves_all_cells_and_passes_its_check(capsys, device):
+    if device == "cuda" and not images.has_fast_bfloat16(torch.device(device)):
+        pytest.skip("torch compiles no bfloat16 for this card")
+
     def losses(compile):
         changes = TINY_IMAGES | {"images.precision": "bfloat16", "images.lr": 1e-4}
         changes |= {"device": device, "images.compile": compile}
