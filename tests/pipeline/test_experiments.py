@@ -101,6 +101,7 @@ def test_a_fresh_clone_without_a_remote_can_compare_two_branches(study, tmp_path
         assert old != new
 
 
+@pytest.mark.slow
 def test_a_testbed_that_diverges_entirely_still_reaches_every_output(study):
     study.run("dvc", "exp", "run", "-S", "moons.lr=1e12", "-S", "completion.lr=1e9")
     assert study.table("cells")["status"].tolist() == ["diverged"] * CELLS

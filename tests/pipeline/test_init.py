@@ -138,6 +138,7 @@ def test_editing_a_file_retrains_only_what_uses_it(copy):
     assert trained(copy.run("dvc", "repro", "train")) == {}
 
 
+@pytest.mark.slow
 def test_an_experiment_in_a_copy_finds_the_package_and_untracked_files(copy):
     copy.run("git", "config", "user.name", "test")
     copy.run("git", "config", "user.email", "test@example.invalid")
@@ -147,6 +148,7 @@ def test_an_experiment_in_a_copy_finds_the_package_and_untracked_files(copy):
     assert main_cells(log) == {"moons-adamw"}
 
 
+@pytest.mark.slow
 def test_upgrading_the_package_reruns_what_it_affects(copy, environment, tmp_path):
     upgraded = shutil.copytree(environment, tmp_path / "env", symlinks=True)
     (package,) = upgraded.glob("lib/*/site-packages/spgd")

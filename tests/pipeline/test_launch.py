@@ -52,6 +52,7 @@ def test_ctrl_c_stops_the_jobs_and_the_live_run_ends_up_with_the_result(cold, un
     assert live <= {run.info.run_id for run in cold.runs() if "test_accuracy" in run.data.metrics}
 
 
+@pytest.mark.slow
 def test_killing_only_the_launch_stops_the_training_too(cold):
     cold.pace(0.3)
     launch = cold.start("spgd", "launch", SPGD_CHECKPOINT_SECONDS="0.5")

@@ -236,6 +236,7 @@ def test_spgd_ui_serves_the_store_on_loopback(study):
     assert {"spgd/moons", "spgd/rastrigin-2", "spgd/reports"} <= names
 
 
+@pytest.mark.slow
 def test_editing_a_figure_or_the_template_retrains_nothing(copy):
     copy.edit("spgd/reporting/figures/moons.py", "First direction", "Main direction")
     copy.edit("spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
