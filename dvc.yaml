@@ -27,7 +27,7 @@ stages:
           persist: true
 
   fetch:
-    foreach: [scikit-learn, openml, cifar10, movielens, files, own]
+    foreach: [scikit-learn, openml, cifar10, movielens, shakespeare, files, own]
     do:
       desc: Write out the data sets that the study takes from one source.
       cmd: python -m stages.fetch ${item}
@@ -98,6 +98,10 @@ stages:
           cache: false
       - metrics/trials.csv:
           cache: false
+      - metrics/times.csv:
+          cache: false
+      - metrics/speedups.csv:
+          cache: false
     metrics:
       - metrics/summary.json:
           cache: false
@@ -112,6 +116,11 @@ stages:
           template: plots/templates/deltas.json
           x: effect
           y: baseline
+      - plots/validation.csv:
+          cache: false
+          template: plots/templates/validation.json
+          x: spent
+          y: value
 
   curvature:
     desc: Saddle or minimum? The Hessian's extreme eigenvalues along the runs.

@@ -5,7 +5,7 @@ profile: quick
 device: auto # or cpu, cuda, cuda:1, …
 
 # Besides these, images runs unless images.seeds is [].
-testbeds: [functions, moons, ablation, tabular, completion, saddle, convex]
+testbeds: [functions, moons, ablation, tabular, completion, saddle, convex, language]
 optimizers: [sgd, adam, pgd, rpgd, spgd] # also: adamw, nesterov, muon
 candidate: spgd # the optimizer that the report is about
 baseline: null # the one that the controls rerun; null: optimizer.base, sgd, or the first other
@@ -28,7 +28,7 @@ margins: # a smaller difference counts as equivalent
   success: 0.1 # ten points of the success rate
   relative: 0.01 # for losses, errors and times: this share of the baseline's
 
-# Below, tasks are chosen by all, full-batch (all but images), none, or a list of testbeds and tasks.
+# Below, tasks are chosen by all, full-batch (all but images, language and your own models), none, or a list of testbeds and tasks.
 controls:
   noise_floor: all # the baseline again, from weights one rounding unit away
   equal_compute: {quick: full-batch, paper: all} # again, with the candidate's evaluations
@@ -45,7 +45,7 @@ curvature:
 
 data:
   local_dir: null # a folder of downloaded files, used instead of the network
-  mirrors: {openml: null, cifar10: null, movielens: null}
+  mirrors: {openml: null, cifar10: null, movielens: null, shakespeare: null}
   own_images: {} # name: a folder or .npz file; images.dataset can then use the name
 
 functions:
@@ -91,6 +91,9 @@ moons:
   final_lr: 0
   clip: null
   batch_size: null # null for the full batch
+  # Speed-ups. Each testbed with a validation curve has these keys.
+  target: null # a value of the main metric; null: what the strongest baseline ends at
+  budgets: null # multiples of the steps to train for, such as [0.5, 1, 2], each with its schedule
 
 ablation: # SPGD alone, on the data and network of moons
   seeds: 5
@@ -111,6 +114,7 @@ tabular:
     quick: [breast-cancer, wine, digits]
     paper: [credit-g, kc1, spambase, segment, vehicle]
   test_share: 0.2
+  model: mlp # or file.py:function, from the numbers of inputs and outputs to an nn.Module
   hidden: [64, 64, 64]
   seeds: 3
   max_seeds: {quick: 10, paper: null}
@@ -126,12 +130,15 @@ tabular:
   final_lr: 0
   clip: null
   batch_size: null
+  target: null
+  budgets: null
 
 images:
   dataset: {quick: digit-images, paper: cifar-10}
+  model: {quick: small-cnn, paper: cifar-resnet18} # or a torchvision name, or file.py:function
   seeds: [0, 1, 2] # [] turns the testbed off
   max_seeds: null
-  epochs: {quick: 2, paper: 50}
+  epochs: {quick: 4, paper: 50}
   batch_size: {quick: 32, paper: 128}
   # Random crops and mirror images suit photographs, not centred 8 × 8 digits.
   padding: {quick: 0, paper: 4}
@@ -139,7 +146,7 @@ images:
   precision: auto # bfloat16 gradients where they are faster; or float32, bfloat16
   compile: false # torch.compile; `spgd check` shows whether it pays on your GPU
   lr: 0.01
-  adam_lr: {quick: 0.0001, paper: 0.001}
+  adam_lr: 0.001
   amp: 0.001
   n_p: 5
   iter_p: {quick: 20, paper: 200}
@@ -148,6 +155,36 @@ images:
   warmup: 0
   final_lr: 0
   clip: null
+  target: null
+  budgets: null
+
+language: # a GPT that predicts the next character
+  dataset: {quick: dataset-notes, paper: null} # or tiny-shakespeare, or {path: a file or folder}
+  test_share: 0.1 # the end of the text
+  test_tokens: 32768 # at most so many of it are scored
+  model: gpt # or file.py:function
+  layers: {quick: 2, paper: 4}
+  heads: {quick: 2, paper: 4}
+  width: {quick: 32, paper: 128}
+  context: {quick: 32, paper: 64}
+  batch_size: 12
+  steps: {quick: 300, paper: 2000}
+  seeds: 3
+  max_seeds: null
+  precision: auto
+  compile: false
+  lr: 0.3
+  adam_lr: {quick: 0.01, paper: 0.001}
+  amp: 0.001
+  n_p: 5
+  iter_p: 50
+  eps: 1.0e-3
+  schedule: {quick: constant, paper: cosine}
+  warmup: 0.05
+  final_lr: 0.1
+  clip: 1
+  target: null
+  budgets: null
 
 completion:
   dataset: {quick: china-photo, paper: movielens-100k} # or {path: ratings.csv}
@@ -170,6 +207,8 @@ completion:
   final_lr: 0
   clip: null
   batch_size: null
+  target: null
+  budgets: null
 
 saddle: # a strict saddle, which gradient descent leaves at a known step
   dimensions: [2, 10, 50]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spgd import SPGD
-from spgd.testbeds.images import resnet18
+from spgd.testbeds.core.models import cifar_resnet18
 
 N_P = 5
 NEVER = 10**9
@@ -91,4 +91,4 @@ if __name__ == "__main__":
     mlp = nn.Sequential(*hidden, nn.Linear(64, 10)).to(device)
     benchmark("MLP, 3 × 64, batch 128", mlp, torch.randn(128, 64, device=device), rounds=2000)
     images = torch.randn(128, 3, 32, 32, device=device)
-    benchmark("ResNet-18, batch 128", resnet18(3, 10, seed=0).to(device), images, rounds=15)
+    benchmark("ResNet-18, batch 128", cifar_resnet18(3, 10).to(device), images, rounds=15)

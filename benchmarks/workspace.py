@@ -52,8 +52,9 @@ def copy_sources(root: Path) -> None:
 def planned(name: str, changes: dict[str, Any], groups: dict[str, Arrays] | None = None) -> Study:
     """Do in this folder what the stages before training do for a testbed, or with those arrays."""
     params = parse_params(changed_settings(changes))
-    study, testbed = plan_study(params), params.blocks[name]
-    write_prepared(name, testbed, groups or testbed.prepare_all(study.testbeds[name].other_seeds))
+    study, block = plan_study(params), params.blocks[name]
+    groups = groups or block.testbed.prepare_all(study.testbeds[name].other_seeds)
+    write_prepared(name, block.testbed, groups, block.recipe.batch_size)
     return study
 
 

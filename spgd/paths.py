@@ -22,10 +22,13 @@ VERDICTS = METRICS / "verdicts.csv"
 EXTRA_CELLS = METRICS / "extra_cells.csv"
 EXTRA_PAIRED = METRICS / "extra_paired.csv"
 TRIALS = METRICS / "trials.csv"
+TIMES = METRICS / "times.csv"
+SPEEDUPS = METRICS / "speedups.csv"
 CURVATURE = METRICS / "curvature.csv"
 SUMMARY = METRICS / "summary.json"
 CURVE_PLOTS = Path("plots/curves")
 DELTA_PLOT = Path("plots/deltas.csv")
+VALIDATION_PLOT = Path("plots/validation.csv")
 FIGURES = Path("plots/figures")
 REPORT = Path("report")
 TRACKING = Path("mlruns")
@@ -52,6 +55,7 @@ OUTPUTS = (
     METRICS,
     CURVE_PLOTS,
     DELTA_PLOT,
+    VALIDATION_PLOT,
     FIGURES,
     REPORT,
 )

@@ -8,8 +8,10 @@ import sys
 
 from spgd import paths
 from spgd.analysis.cells import cells_table, extra_cells_table
-from spgd.analysis.plot_data import curve_table, delta_table
+from spgd.analysis.plot_data import curve_table, delta_table, validation_table
+from spgd.analysis.speedups import speedups_table
 from spgd.analysis.summary import summarise
+from spgd.analysis.times import times_table
 from spgd.analysis.trials import trials_table
 from spgd.analysis.views import CONFIGURED, compare_views
 from spgd.project.stage import run_stage
@@ -31,9 +33,13 @@ def main() -> None:
     write_table(paths.PAIRED, paired[paired["view"] == CONFIGURED].drop(columns="view"))
     write_table(paths.EXTRA_PAIRED, paired[paired["view"] != CONFIGURED])
     write_table(paths.VERDICTS, verdicts, digits=6)
-    write_json(paths.SUMMARY, summarise(study, cells, paired, verdicts))
+    write_table(paths.TIMES, times_table(study))
+    speedups = speedups_table(study, read_table(paths.TIMES))
+    write_table(paths.SPEEDUPS, speedups, digits=6)
+    write_json(paths.SUMMARY, summarise(study, cells, paired, verdicts, speedups))
 
     write_table(paths.DELTA_PLOT, delta_table(study, paired), digits=4)
+    write_table(paths.VALIDATION_PLOT, validation_table(study), digits=5)
     for name, testbed in study.testbeds.items():
         if testbed.tasks[0].problem:
             write_table(paths.CURVE_PLOTS / f"{name}.csv", curve_table(testbed), digits=4)

@@ -28,7 +28,9 @@ def main() -> None:
     for name, testbed in study.testbeds.items():
         own = metrics.of(name)
         inputs = Inputs(testbed, own.cells, own.paired, landscapes, Labels.of(study))
-        figures |= {figure: partial(drawing, inputs) for figure, drawing in drawings(name).items()}
+        figures |= {
+            figure: partial(drawing, inputs) for figure, drawing in drawings(testbed).items()
+        }
 
     paths.FIGURES.mkdir(parents=True, exist_ok=True)
     jobs = [Job(name, partial(draw, name, drawing)) for name, drawing in figures.items()]

@@ -12,9 +12,9 @@ from spgd.study.prepared import write_prepared
 def main() -> None:
     files: Sources = {}
     for name, plan in read_json(paths.PLAN / "prepare.json").items():
-        testbed = restore_testbed(name, plan["settings"])
+        testbed = restore_testbed(plan["key"], plan["settings"])
         files |= fingerprints(f"data:{file}" for file in testbed.files())
-        write_prepared(name, testbed, testbed.prepare_all(plan["other_seeds"]))
+        write_prepared(name, testbed, testbed.prepare_all(plan["other_seeds"]), plan["batch_size"])
     write_depfile(paths.PREPARED, recorder.sources | files)
     confirm_sources(paths.PREPARED)
 

@@ -9,7 +9,7 @@ from spgd.study.plan import read_study
 
 def main() -> None:
     metrics = read_metrics()
-    print(f"\n{summary_text(read_study(), metrics.compared, metrics.verdicts)}\n")
+    print(f"\n{summary_text(read_study(), metrics.compared, metrics.verdicts, metrics.speedups)}\n")
     written = (paths.REPORT / f"report.{kind}" for kind in ("pdf", "html", "tex"))
     print("Report:", ", ".join(str(path) for path in written if path.exists()))
     print("Runs:   spgd ui")

@@ -41,7 +41,7 @@ def plan(changes=None):
 
 
 def prepared(name, changes=None, more_seeds=()):
-    return parse_params(settings(changes)).blocks[name].prepare_all(more_seeds)
+    return parse_params(settings(changes)).blocks[name].testbed.prepare_all(more_seeds)
 
 
 def cells_of(name, optimizer, changes=None, data=None):
@@ -89,6 +89,8 @@ def updated(name, changes, data=None, executor=Local):
 
 NO_CONTROLS = {"controls.noise_floor": "none", "controls.equal_compute": "none"}
 TINY_IMAGES = NO_CONTROLS | {
+    "images.model": "cifar-resnet18",
+    "images.adam_lr": 1e-4,
     "images.batch_size": 8,
     "images.epochs": 2,
     "images.iter_p": 2,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from spgd.analysis import diagnostics
 from spgd.store.arrays import Arrays
-from spgd.study.cell import VARIANTS, PlannedTask
+from spgd.study.cell import PlannedTask
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.sequential import judged_columns
 
@@ -49,6 +49,8 @@ COLUMNS = [
     "test_share",
     "looks",
     "success_below",
+    "test_loss",
+    "timing",
 ]
 
 
@@ -65,8 +67,8 @@ def cells_table(study: Study, variant: str = "") -> pd.DataFrame:
 
 
 def extra_cells_table(study: Study) -> pd.DataFrame:
-    """The same for the controls and the tuned runs."""
-    tables = {variant: cells_table(study, variant) for variant in VARIANTS}
+    """The same for the controls, the tuned runs and those at other budgets."""
+    tables = {variant: cells_table(study, variant) for variant in study.variants}
     return pd.concat(tables, names=["variant"]).reset_index("variant")
 
 
@@ -89,4 +91,5 @@ def cell_metrics(testbed: PlannedTestbed, task: PlannedTask, cell: Arrays) -> di
         "gradient_evals": gradient_evals,
         "evaluations": gradient_evals + int(cell["forward_evals"]),
         "train_seconds": float(f"{cell['seconds']:.3g}"),
+        "timing": str(cell["timing"]) if "timing" in cell else None,
     }

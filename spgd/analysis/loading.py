@@ -11,10 +11,11 @@ import pandas as pd
 from spgd import paths
 from spgd.analysis.cells import KEY, cells_table, extra_cells_table
 from spgd.analysis.metrics import read_metrics
+from spgd.analysis.speedups import speedups_table
+from spgd.analysis.times import times_table
 from spgd.analysis.views import compare_views
 from spgd.errors import UserError
 from spgd.store.results import SCORE, Run
-from spgd.study.cell import VARIANTS
 from spgd.study.plan import Study, read_study
 from spgd.study.recipe import KEYS
 from spgd.study.space import flattened
@@ -60,6 +61,17 @@ class Results:
     def verdicts(self) -> pd.DataFrame:
         return self._judged[1]
 
+    @cached_property
+    def times(self) -> pd.DataFrame:
+        """What each cell spent to reach its task's target: infinity if it never did."""
+        return times_table(self._study) if self._has_runs else read_metrics(self.folder).times
+
+    @cached_property
+    def speedups(self) -> pd.DataFrame:
+        if self._has_runs:
+            return speedups_table(self._study, self.times)
+        return read_metrics(self.folder).speedups
+
     @property
     def _has_runs(self) -> bool:
         return (self.folder / paths.STUDY).exists() and any(
@@ -76,8 +88,8 @@ class Results:
 
     @cached_property
     def _runs(self) -> list[Run]:
-        testbeds = self._study.testbeds.values()
-        return [run for v in ("", *VARIANTS) for bed in testbeds for run in bed.runs(variant=v)]
+        testbeds, variants = self._study.testbeds.values(), ("", *self._study.variants)
+        return [run for v in variants for bed in testbeds for run in bed.runs(variant=v)]
 
     @cached_property
     def _cells(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -6,9 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from spgd import paths
+from spgd.analysis import speedups, times
 from spgd.analysis.cells import rows_of
 from spgd.analysis.views import CONFIGURED
 from spgd.store.tables import read_table
+
+# From the metrics of earlier releases.
+_MAY_BE_ABSENT = {"times": times.COLUMNS, "speedups": speedups.COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Metrics:
     extra_paired: pd.DataFrame
     trials: pd.DataFrame
     curvature: pd.DataFrame
+    times: pd.DataFrame
+    speedups: pd.DataFrame
 
     @property
     def compared(self) -> pd.DataFrame:
@@ -34,5 +40,9 @@ class Metrics:
 
 
 def read_metrics(root: Path = Path()) -> Metrics:
-    files = (root / paths.METRICS / f"{each.name}.csv" for each in fields(Metrics))
-    return Metrics(*map(read_table, files))
+    def read(name: str) -> pd.DataFrame:
+        file = root / paths.METRICS / f"{name}.csv"
+        absent = name in _MAY_BE_ABSENT and not file.exists()
+        return pd.DataFrame(columns=_MAY_BE_ABSENT[name]) if absent else read_table(file)
+
+    return Metrics(*(read(each.name) for each in fields(Metrics)))

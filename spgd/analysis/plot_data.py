@@ -8,7 +8,7 @@ from spgd.analysis.views import leading
 from spgd.study.cell import TUNED
 from spgd.study.plan import PlannedTestbed, Study
 
-POINTS = 30
+POINTS, VALIDATION_POINTS = 30, 17
 
 
 def curve_table(testbed: PlannedTestbed) -> pd.DataFrame:
@@ -21,6 +21,20 @@ def curve_table(testbed: PlannedTestbed) -> pd.DataFrame:
         columns = {"task": task, "optimizer": run.optimizer, "step": loss.steps}
         parts.append(pd.DataFrame(columns | {"loss": loss.mean}))
     return pd.concat(parts)
+
+
+def validation_table(study: Study) -> pd.DataFrame:
+    """The mean of the main metric on held-out data, against steps and against evaluations."""
+    rows = []
+    for testbed, task in study.validated_tasks:
+        for run in testbed.runs(task, task.leading):
+            shown = curve(run, metric := testbed.compared[0], VALIDATION_POINTS)
+            names = (task.name + " (tuned)" * bool(run.variant), metric, run.optimizer)
+            made = run.evaluations.mean(axis=0)[shown.steps]
+            for cost, spent in (("steps", shown.steps), ("evaluations", made)):
+                points = zip(spent, shown.mean, strict=True)
+                rows += [(*names, cost, *point) for point in points]
+    return pd.DataFrame(rows, columns=["task", "metric", "optimizer", "cost", "spent", "value"])
 
 
 def delta_table(study: Study, compared: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from spgd.analysis.ablation import cheapest_near_best, grid_table
 from spgd.analysis.cells import rows_of
+from spgd.analysis.speedups import requested
 from spgd.analysis.views import controls, headlines, leading
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.verdicts.family import count_verdicts
@@ -14,7 +15,11 @@ from spgd.verdicts.paired import FAILURES
 
 
 def summarise(
-    study: Study, cells: pd.DataFrame, compared: pd.DataFrame, verdicts: pd.DataFrame
+    study: Study,
+    cells: pd.DataFrame,
+    compared: pd.DataFrame,
+    verdicts: pd.DataFrame,
+    speedups: pd.DataFrame,
 ) -> dict[str, Any]:
     """`compared` has the comparisons of all views."""
     summary: dict[str, Any] = {name: {} for name in study.testbeds}
@@ -27,6 +32,9 @@ def summarise(
         }
     for name, testbed in study.testbeds.items():
         summary[name] |= _testbed(testbed, rows_of(cells, name))
+    for row in requested(study, speedups).itertuples():
+        by_task = summary[row.testbed].setdefault("speedup", {})
+        by_task.setdefault(row.task, {})[row.cost] = _number(row.speedup)
     for baseline, rows in leading(study, compared).groupby("baseline", sort=False):
         summary[f"{study.candidate}_vs_{baseline}"] = count_verdicts(rows)
     return summary

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from spgd.store.cells import FEW_WEIGHTS
 from spgd.testbeds.core.problem import Problem
+from spgd.training.second_order import twice_differentiable
 
 # Of a residual, as a share of the spectrum's radius. An eigenvalue's own error is far smaller.
 TOLERANCE, FINEST = 1e-4, 1e-6
@@ -73,7 +74,7 @@ def _derivatives(problem: Problem, points: Tensor, batch: Any) -> tuple[Tensor, 
     for weight, part in zip(weights, apart(points), strict=True):
         weight.detach().copy_(part)
         weight.requires_grad_()
-    gradient = derivative(problem.objective(batch)[0].sum(), create_graph=True)
+    gradient = derivative(twice_differentiable(problem, batch), create_graph=True)
     if not gradient.requires_grad:  # The loss is linear.
         return gradient, torch.zeros_like
     return gradient.detach(), lambda vector: derivative(

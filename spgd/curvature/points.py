@@ -21,7 +21,7 @@ from spgd.training.devices import describe_device, without_atomics
 from spgd.training.drivers import Driver
 from spgd.training.loop import train
 from spgd.training.stacks import Stack
-from spgd.training.trainer import build_driver, build_problem, uses_atomics
+from spgd.training.trainer import build_driver, build_problem
 
 if TYPE_CHECKING:
     from spgd.curvature.table import Subject
@@ -76,8 +76,7 @@ def _points(stack: Stack, driver: Driver, subjects: list["Subject"]) -> dict[str
     if stalls:
         # Training knows nothing of eps, so the same steps are taken again up to there.
         seeds = [cell.seed for cell in stack.lanes]
-        with without_atomics(problem.weights[0].device, uses_atomics(stack, problem)):
-            train(driver, stack.first.recipe, seeds, watch=watch, stop=max(stalls) + 1)
+        train(driver, stack.first.recipe, seeds, watch=watch, stop=max(stalls) + 1)
     return {name: found for name, found in points.items() if found}
 
 

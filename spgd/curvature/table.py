@@ -38,7 +38,9 @@ def curvature_table(study: Study, store: Store) -> pd.DataFrame:
     subjects = list(_subjects(study))
     found = {each.key: result for each in subjects for result in store.get(each.key)}
     for large in (False, True):
-        missing = {s.key: s for s in subjects if s.key not in found and s.cell.task.large == large}
+        missing = {
+            s.key: s for s in subjects if s.key not in found and s.cell.takes_all_cores == large
+        }
         for key, result in _measure(list(missing.values()), large) if missing else ():
             store.put(key, result)
             found[key] = result

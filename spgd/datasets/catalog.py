@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from spgd import paths
 
-Kind = Literal["table", "images", "matrix"]
+Kind = Literal["table", "images", "matrix", "text"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,19 @@ class Dataset:
     description: str
     options: dict[str, Any] = field(default_factory=dict)
     """What the source needs to find and read it."""
+
+    @property
+    def files(self) -> list[str]:
+        """The user's own that it is read from."""
+        return [self.options[key] for key in ("path", "test") if key in self.options]
+
+    @property
+    def is_regression(self) -> bool:
+        return self.options.get("task") == "regression"
+
+    @property
+    def has_split(self) -> bool:
+        return bool({"split", "test"} & self.options.keys())
 
     @property
     def path(self) -> Path:
@@ -45,6 +58,19 @@ CATALOG = {
             "wine", "table", "scikit-learn", "chemical analyses of wines (M. Forina et al., UCI)"
         ),
         Dataset("digits", "table", "scikit-learn", f"{_DIGITS}, with a column for each pixel"),
+        Dataset(
+            "diabetes",
+            "table",
+            "scikit-learn",
+            "the progression of diabetes after one year (Efron et al., 2004)",
+            {"task": "regression"},
+        ),
+        Dataset(
+            "dataset-notes",
+            "text",
+            "scikit-learn",
+            "the descriptions of scikit-learn's data sets (its authors; BSD licence)",
+        ),
         Dataset("digit-images", "images", "scikit-learn", _DIGITS),
         Dataset(
             "china-photo",
@@ -96,6 +122,12 @@ CATALOG = {
             "matrix",
             "movielens",
             "100,000 ratings of films, from 1 to 5 (GroupLens; Harper and Konstan, 2015)",
+        ),
+        Dataset(
+            "tiny-shakespeare",
+            "text",
+            "shakespeare",
+            "scenes from Shakespeare's plays, as A. Karpathy collected them for char-rnn",
         ),
     )
 }

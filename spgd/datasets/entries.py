@@ -1,11 +1,16 @@
-"""How params.yaml names a table or a matrix: from the catalog, by OpenML id, or as a file."""
+"""How params.yaml names a table, matrix or text: from the catalog, by OpenML id, or as a file."""
 
 from collections.abc import Callable
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
 
+from spgd import paths
 from spgd.datasets import catalog
 from spgd.datasets.catalog import Dataset, Kind
+from spgd.store.digests import content_digest, digest, remembered
+
+MAX_FILE_BYTES = 2 * 10**9
 
 
 def _is_text(value: Any) -> bool:
@@ -20,6 +25,12 @@ def _is_column(value: Any) -> bool:
     return _is_text(value) or type(value) is int
 
 
+def _is_encoding(value: Any) -> bool:
+    with suppress(LookupError, TypeError, ValueError):
+        return bool("text".encode(value))
+    return False
+
+
 def _list_of(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(holds, value))
 
@@ -30,19 +41,31 @@ _FILE: dict[str, Callable[[Any], bool]] = {
     "sheet": _is_text,
     "delimiter": lambda value: isinstance(value, str) and 0 < len(value) < 5,
     "decimal": lambda value: value in (".", ","),
-    "encoding": lambda value: value in ("utf-8", "utf-16", "latin-1", "cp1252"),
+    "encoding": _is_encoding,
     "not_missing": _list_of(_is_text),
     "missing": _list_of(lambda value: type(value) in (str, int, float)),
 }
-_COLUMNS = {"target": _is_column, "drop": _list_of(_is_column), "categorical": _list_of(_is_column)}
+ROLES = ("target", "split", "groups")
+"""Options that name a column which is no feature."""
+_COLUMNS = dict.fromkeys(ROLES, _is_column) | {
+    "task": lambda value: value in ("classification", "regression"),
+    "drop": _list_of(_is_column),
+    "categorical": _list_of(_is_column),
+}
 _RATINGS = dict.fromkeys(["user", "item", "rating"], _is_column)
 # For each kind, the blocks that it allows: the keys that are needed, and all keys.
 _BLOCKS: dict[str, list[tuple[set[str], dict[str, Callable[[Any], bool]]]]] = {
     "table": [
-        ({"path", "target"}, _FILE | _COLUMNS),
+        ({"path", "target"}, _FILE | _COLUMNS | {"test": _is_text}),
         ({"openml"}, {"openml": _is_id, "name": _is_text} | _COLUMNS),
     ],
     "matrix": [({"path"}, _FILE | _RATINGS)],
+    "text": [({"path"}, {key: _FILE[key] for key in ("path", "name", "encoding")})],
+}
+_SPLITS = {
+    "split": ", split as its column {} says",
+    "test": ", tested on {}",
+    "groups": ", with the rows of each {} kept together",
 }
 
 
@@ -70,11 +93,35 @@ def dataset_of(entry: Any, kind: Kind) -> Dataset:
     if isinstance(entry, int):
         listed = (each for each in catalog.CATALOG.values() if each.options.get("openml") == entry)
         return next(listed, None) or dataset_of({"openml": entry}, kind)
-    options = entry | {key: str(entry[key]) for key in ("target", *_RATINGS) if key in entry}
+    options = entry | {key: str(entry[key]) for key in (*ROLES, *_RATINGS) if key in entry}
     options |= {key: list(map(str, entry[key])) for key in ("drop", "categorical") if key in entry}
+    split = "".join(
+        text.format(PurePath(str(entry[key])).name) for key, text in _SPLITS.items() if key in entry
+    )
     if "openml" in entry:
-        name = entry.get("name", f"openml-{entry['openml']}")
-        return Dataset(name, kind, "openml", f"data set {entry['openml']} of OpenML", options)
+        name, number = entry.get("name", f"openml-{entry['openml']}"), entry["openml"]
+        return Dataset(name, kind, "openml", f"data set {number} of OpenML{split}", options)
     file = PurePath(entry["path"]).name
-    content = "a table" if kind == "table" else "the ratings"
-    return Dataset(entry.get("name", file), kind, "files", f"{content} in the file {file}", options)
+    place = file if kind == "text" else f"the file {file}"
+    content = {"table": "a table", "matrix": "the ratings", "text": "the text"}[kind]
+    return Dataset(entry.get("name", file), kind, "files", f"{content} in {place}{split}", options)
+
+
+def with_task(entry: Any) -> Any:
+    """A table's entry, which says so if its file has a continuous target."""
+    if not (isinstance(entry, dict) and "path" in entry) or "task" in entry:
+        return entry
+
+    def look() -> str:
+        from spgd.datasets.sources.files import detect_task
+
+        return detect_task(dataset_of(entry, "table"))
+
+    if not is_readable(path := paths.locate(entry["path"])):
+        return entry  # The plan says why later.
+    task = remembered(digest(["task", entry, content_digest(path)]), look)
+    return entry | {"task": task} if task == "regression" else entry
+
+
+def is_readable(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= MAX_FILE_BYTES

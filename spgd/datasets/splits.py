@@ -1,10 +1,12 @@
 """Turning a data set and a seed into training and test arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GroupShuffleSplit, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -28,11 +30,17 @@ def split_points(points: np.ndarray, labels: np.ndarray, test_share: float, seed
     return _labelled(points[train], labels[train], points[test], labels[test])
 
 
-def split_table(table: pd.DataFrame, test_share: float, seed: int) -> Arrays:
-    """Split a table whose last column is the target, fitting the encoding on the training part."""
-    features = table.iloc[:, :-1]
-    _, labels = np.unique(table.iloc[:, -1].to_numpy(), return_inverse=True)
-    train, test = stratified_split(labels, test_share, seed)
+def split_table(
+    table: pd.DataFrame, test_share: float, seed: int, regression: bool = False
+) -> Arrays:
+    """Split a table whose last column is the target, fitting the encoding on the training part.
+
+    The reader names features by their numbers, so columns called `split` and `groups` are those.
+    """
+    features = table.iloc[:, :-1].drop(columns=["split", "groups"], errors="ignore")
+    target = table.iloc[:, -1].to_numpy()
+    labels = None if regression else np.unique(target, return_inverse=True)[1]
+    train, test = _table_rows(table, labels, test_share, seed)
     numeric = make_pipeline(SimpleImputer(strategy="mean"), StandardScaler())
     categorical = make_pipeline(
         SimpleImputer(strategy="most_frequent"),
@@ -43,7 +51,36 @@ def split_table(table: pd.DataFrame, test_share: float, seed: int) -> Arrays:
         (categorical, make_column_selector(dtype_exclude="number")),
     )
     train_x = encoder.fit_transform(features.iloc[train])
-    return _labelled(train_x, labels[train], encoder.transform(features.iloc[test]), labels[test])
+    test_x = encoder.transform(features.iloc[test])
+    groups = {"groups": table["groups"].to_numpy()[train]} if "groups" in table else {}
+    if labels is not None:
+        return _labelled(train_x, labels[train], test_x, labels[test]) | groups
+    std = target[train].std() or 1
+    values = (target - target[train].mean()) / std
+    arrays = {
+        "train_x": train_x,
+        "train_y": values[train],
+        "test_x": test_x,
+        "test_y": values[test],
+    }
+    floats = {name: each.astype(np.float32) for name, each in arrays.items()}
+    return floats | groups | {"target_std": np.array(std, np.float64)}
+
+
+def _table_rows(
+    table: pd.DataFrame, labels: np.ndarray | None, test_share: float, seed: int
+) -> Sequence[np.ndarray]:
+    rows = np.arange(len(table))
+    if "split" in table:
+        return rows[~table["split"]], rows[table["split"]]
+    if "groups" in table:
+        count = table["groups"].nunique()
+        held_out = int(np.clip(round(test_share * count), 1, count - 2))  # Tuning needs two more.
+        splitter = GroupShuffleSplit(1, test_size=held_out, random_state=seed)
+        return next(splitter.split(rows, groups=table["groups"]))
+    if labels is None:
+        return train_test_split(rows, test_size=test_share, random_state=seed)
+    return stratified_split(labels, test_share, seed)
 
 
 def split_entries(matrix: Arrays, test_share: float, seed: int) -> Arrays:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, optim
 
+from spgd.optim.precision import fast_bfloat16_products
 from spgd.optim.scoring import Closure
 
 
@@ -80,7 +81,9 @@ class Muon(optim.Optimizer):
         for param, (data, grad) in filters.items():
             param.data = data.flatten(1)
             param.grad = grad.flatten(1)
-        for part in self.parts:
+        with fast_bfloat16_products(self.param_groups[-1]["params"][0].device):
+            self.parts[0].step()
+        for part in self.parts[1:]:
             part.step()
         for param, (data, grad) in filters.items():
             param.data = data.copy_(param.data.view_as(data))

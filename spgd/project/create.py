@@ -17,6 +17,7 @@ _COPIES = {
     ".dvc/.gitignore": "dvc-gitignore",
     "plots/templates/curves.json": "curves.json",
     "plots/templates/deltas.json": "deltas.json",
+    "plots/templates/validation.json": "validation.json",
 }
 
 

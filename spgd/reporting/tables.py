@@ -63,7 +63,11 @@ def setup(found: Findings) -> Markup:
 
 def results(found: Findings, columns: Sequence[str]) -> Markup:
     """A row for each task and optimizer, and a column for each metric."""
-    columns = [name for name in columns if name != "acceptance_rate" or found.cells["phases"].any()]
+    unwanted = {
+        "acceptance_rate": not found.cells["phases"].any(),
+        "train_seconds": (found.cells.groupby("task")["timing"].nunique() > 1).any(),
+    }
+    columns = [name for name in columns if not unwanted.get(name)]
     rows = [
         {"Task": task, "Optimizer": _with_diverged(found.labels.optimizer(optimizer), cells)}
         | _means(found, cells, columns)

@@ -3,15 +3,19 @@
 import pandas as pd
 from tabulate import tabulate
 
+from spgd.analysis.speedups import requested
 from spgd.analysis.views import controls, headlines, leading
 from spgd.reporting import wording
 from spgd.reporting.labels import Labels
+from spgd.reporting.speedups import speedup_rows
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study
 from spgd.verdicts.family import count_verdicts
 
 
-def summary_text(study: Study, compared: pd.DataFrame, verdicts: pd.DataFrame) -> str:
+def summary_text(
+    study: Study, compared: pd.DataFrame, verdicts: pd.DataFrame, speedups: pd.DataFrame
+) -> str:
     labels, main = Labels.of(study), list(headlines(study, verdicts).itertuples())
     who = labels.optimizer(study.candidate)
     if not main:
@@ -44,4 +48,7 @@ def summary_text(study: Study, compared: pd.DataFrame, verdicts: pd.DataFrame) -
     for baseline, own in leading(study, compared).groupby("baseline", sort=False):
         counts = ", ".join(f"{n} {verdict}" for verdict, n in count_verdicts(own).items())
         lines.append(f"{who} against {labels.optimizer(baseline)}: {counts}")
+    if rows := speedup_rows(requested(study, speedups), labels):
+        lines.append(f"\nHow many times sooner {who} reaches the target\n")
+        lines.append(tabulate(rows, headers="keys", disable_numparse=True))
     return "\n".join(lines)

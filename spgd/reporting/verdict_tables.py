@@ -7,6 +7,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from spgd.analysis.metrics import Metrics
+from spgd.analysis.speedups import requested
 from spgd.analysis.views import (
     CONFIGURED,
     EQUAL_COMPUTE,
@@ -19,6 +20,7 @@ from spgd.reporting import wording
 from spgd.reporting.document.markdown import bold, markdown_table
 from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE, gain, measured, setting
+from spgd.reporting.speedups import speedup_rows
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study
 from spgd.verdicts.scales import count_runs
@@ -89,6 +91,13 @@ def side_by_side(study: Study, metrics: Metrics, labels: Labels, view: str) -> M
         for row in shown.itertuples()
     ]
     return markdown_table(rows, left=len(rows[0]) - 1, grouped=True)
+
+
+def speedups(study: Study, table: pd.DataFrame, labels: Labels) -> Markup:
+    """Against the strongest baseline, and on a task with a goal of its own against all."""
+    asked = table["task"].isin(requested(study, table)["task"])
+    rows = speedup_rows(table[asked | (table["strongest"] == 1)], labels)
+    return markdown_table(rows, left=len(rows[0]), grouped=True)
 
 
 def chosen_settings(study: Study, metrics: Metrics, labels: Labels) -> Markup:

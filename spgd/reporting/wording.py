@@ -87,7 +87,7 @@ def _remedy(row: Any) -> str:
 
 
 def _failed(row: Any, how: str) -> tuple[int, int]:
-    return getattr(row, f"{how}_candidate"), getattr(row, f"{how}_baseline")
+    return int(getattr(row, f"{how}_candidate")), int(getattr(row, f"{how}_baseline"))
 
 
 def _is_pooled(row: Any) -> bool:

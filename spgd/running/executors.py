@@ -16,7 +16,7 @@ VARIABLE = "SPGD_EXECUTOR"
 
 class Executor(Protocol):
     def train(self, stacks: list["Stack"], report: Report) -> Iterator["Stack"]:
-        """Put the stacks' results in the store. Either all their models are large, or none."""
+        """Put the stacks' results in the store. Either each of them takes all cores, or none."""
 
 
 def executor_options() -> dict[str, Any]:

@@ -14,6 +14,7 @@ import torch
 from spgd import __version__
 from spgd.errors import UserError
 from spgd.running import gpus
+from spgd.running.memory import check_memory, memory_of
 from spgd.running.placement import choose_device
 from spgd.running.progress import Report
 from spgd.running.sharing import cells_per_gpu, side_by_side
@@ -41,15 +42,20 @@ class Local:
         torch.optim.SGD([torch.zeros(1)])
         remove_abandoned()
         jobs = [job_for(stack, partial(_train, stack)) for stack in stacks]
+        for stack, job in zip(stacks, jobs, strict=True):
+            if job.memory:
+                check_memory(stack.first.task, job.memory, job.device)
         groups = self._groups(stacks, jobs)
         together = [_joined([jobs[index] for index in group]) for group in groups]
-        for number, _ in self.run(together, stacks[0].first.task.large, report):
+        for number, _ in self.run(together, stacks[0].first.takes_all_cores, report):
             yield from (stacks[index] for index in groups[number])
 
     def run(self, jobs: list[Job], large: bool, report: Report) -> Iterator[tuple[int, Any]]:
         """A worker for each GPU and core. On the CPU, a large model has all cores to itself."""
         cards = gpus.find_gpus().usable if any(job.device != "cpu" for job in jobs) else []
-        return run_jobs(jobs, cards + ["cpu"] * (1 if large else usable_cores()), report, self.most)
+        needed = max((job.memory for job in jobs if job.device == "cpu"), default=0)
+        cores = 1 if large else min(usable_cores(), max(1, memory_of("cpu") / (needed or 1)))
+        return run_jobs(jobs, cards + ["cpu"] * int(cores), report, self.most)
 
     def _groups(self, stacks: list[Stack], jobs: list[Job]) -> list[list[int]]:
         """The indices of the jobs that share a GPU. No card idles while another has several."""
@@ -80,22 +86,22 @@ def _joined(jobs: list[Job]) -> Job:
 
 def job_for(stack: Stack, work: Callable[[Slot], Any], device: str | None = None) -> Job:
     cell = stack.first
-    custom = [
-        path for path in (cell.task.problem, *cell.optimizer.paths) if path and is_custom(path)
-    ]
+    code = (cell.task.problem, *cell.task.models, *cell.optimizer.paths)
+    custom = [path for path in code if path and is_custom(path)]
     return Job(
         name=f"{cell.task.testbed}, {cell.optimizer.name}",
-        work=partial(_with_threads, cell.task.large, work),
+        work=partial(_with_threads, cell.takes_all_cores, work),
         device=device or choose_device(cell),
         cost=cost(stack),
         code=" ".join(custom),
+        memory=cell.memory,
     )
 
 
 def cost(stack: Stack) -> float:
     """A rough guess, to order jobs and to tell how much is left."""
     cell, setup = stack.first, stack.first.task.setup
-    steps = (cell.recipe.horizon or setup["steps"]) if "steps" in setup else 100
+    steps = cell.recipe.horizon or cell.recipe.budget * setup.get("steps", 100)
     arguments = cell.optimizer.arguments if {"n_p", "iter_p"} <= {*cell.optimizer.takes} else {}
     scored = (arguments["n_p"] + 1) / arguments["iter_p"] if arguments else 0
     return steps * (CALL_OVERHEAD + cell.width * cell.size) * (1 + scored / 3)

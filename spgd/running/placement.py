@@ -6,10 +6,13 @@ from spgd import paths
 from spgd.errors import UserError, say_once
 from spgd.running import gpus
 from spgd.running.executors import executor_options
+from spgd.running.memory import check_memory
 from spgd.store.results import DAMAGED, ResultFile
 from spgd.study.cell import Cell
 from spgd.study.plan import Study
 
+ALWAYS_FITS = 10**9
+"""Bytes. Asking a GPU for its memory takes seconds."""
 GPU_PAYS_FROM = 2_000_000
 """Below this size, the cores finish a stacked step in the time that a GPU takes to be given it."""
 
@@ -26,7 +29,7 @@ def choose_device(cell: Cell) -> str:
 
 
 def suits_a_gpu(cell: Cell) -> bool:
-    """A problem that is not stacked has no known size."""
+    """One of unknown size may."""
     return not 0 < cell.size < GPU_PAYS_FROM
 
 
@@ -62,11 +65,14 @@ def checked_device(name: str) -> str:
 
 
 def check_devices(study: Study, setting: str) -> None:
-    """Refuse a study that needs a missing GPU before its data is downloaded."""
+    """Refuse a study that lacks a GPU or the memory that it needs, before any download."""
     if executor_options().get("gpus"):  # It trains on another machine.
         return
     for testbed in study.testbeds.values():
-        device = testbed.tasks[0].device
+        device, largest = testbed.tasks[0].device, max(testbed.tasks, key=lambda t: t.memory)
+        if largest.memory > ALWAYS_FITS and not _has_gpu_results(testbed.name):
+            trains_on = best_device() if device == "auto" else checked_device(device)
+            check_memory(largest, largest.memory, trains_on)
         if device in ("auto", "cpu") or _has_gpu_results(testbed.name):
             continue
         if setting == "auto" and best_device() == "cpu":

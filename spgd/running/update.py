@@ -98,8 +98,8 @@ class Update:
         with LiveCurves() as live:
             while missing := self.missing():
                 # Small models first: they take seconds, and show most mistakes.
-                large = all(cell.task.large for cell in missing)
-                cells = [cell for cell in missing if cell.task.large == large]
+                large = all(cell.takes_all_cores for cell in missing)
+                cells = [cell for cell in missing if cell.takes_all_cores == large]
                 attempts.update((cell.key, cell.task.path_every) for cell in cells)
                 for cell in (c for c in cells if attempts[c.key, c.task.path_every] > 2):
                     raise UserError(

@@ -39,6 +39,8 @@ class Job:
     cost: float = 1
     code: str = ""
     """Jobs with different custom code never share a process, so each knows what it imported."""
+    memory: int = 0
+    """An estimate in bytes, or 0."""
 
 
 def usable_cores() -> int:

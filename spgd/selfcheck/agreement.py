@@ -33,6 +33,7 @@ def short_samples(on_gpu: bool) -> Iterator[Sample]:
     for sample in (*stacked, samples.logistic()):
         yield sample.changed({"steps": 12}, **PHASES)
     gentle = PHASES | {"lr": 1e-4, "adam_lr": 1e-6}
+    yield samples.text(width=32, context=16).changed({"steps": 12}, **gentle)
     yield samples.images(40, side=8).changed({"epochs": 2, "batch_size": 16}, **gentle)
     if on_gpu:  # In the shapes that are timed later, so that it compiles only once.
         compiled = samples.images(2 * 128 + 80).changed({"epochs": 2, "compile": True}, **gentle)
@@ -55,7 +56,8 @@ def _train(stack: Stack, slot: Slot, checkpoint: Checkpoint | None = None) -> Ar
 def _follows_the_cpu(sample: Sample, traces: Arrays, slot: Slot) -> bool:
     """Up to the first phase, since a large model draws its offsets on the device."""
     large = "precision" in sample.setup
-    plain = sample.changed({"precision": "float32", "compile": False, "epochs": 1} if large else {})
+    short = {"epochs": 1} if "epochs" in sample.setup else {"steps": PHASES["iter_p"]}
+    plain = sample.changed({"precision": "float32", "compile": False} | short if large else {})
     losses = _train(plain.stacks(OPTIMIZERS[-1])[0], replace(slot, device="cpu"))["loss"]
     return np.allclose(traces["loss"][: len(losses)], losses, rtol=2e-2 if large else 1e-3)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
@@ -14,7 +15,7 @@ from spgd.running.progress import Report
 from spgd.running.workers import usable_cores
 from spgd.selfcheck.plain_loop import History, Loss, plain_loop
 from spgd.store.arrays import Arrays
-from spgd.testbeds.images import resnet18
+from spgd.testbeds.core.models import cifar_resnet18
 
 
 class Pictures(Dataset):
@@ -41,7 +42,8 @@ def plain_image_cell(
     setup: dict[str, Any], arrays: Arrays, arguments: dict[str, Any], device: str, report: Report
 ) -> History:
     """Of SPGD."""
-    model = resnet18(3, int(arrays["train_y"].max()) + 1, seed=0).to(device)
+    torch.manual_seed(0)
+    model = cifar_resnet18(3, int(arrays["train_y"].max()) + 1).to(device)
     loader = DataLoader(
         Pictures(arrays, setup["padding"]),
         setup["batch_size"],

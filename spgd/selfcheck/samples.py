@@ -76,7 +76,7 @@ def table(rows: int, classes: int = 5) -> Sample:
     setup = {"steps": 1000, "hidden": [64, 64, 64], "binary": classes == 2}
     settings = {"lr": 0.01, "adam_lr": 0.001, "amp": 0.05, "iter_p": 50, "n_p": 10}
     name, arrays["classes"] = f"a table of {rows:,} rows, {classes} classes", np.array(classes)
-    return Sample(name, "testbeds.core.classifier:Classifier", setup, settings, arrays)
+    return Sample(name, "testbeds.core.mlp:Classifier", setup, settings, arrays)
 
 
 def matrix(entries: int) -> Sample:
@@ -114,6 +114,16 @@ def images(count: int, side: int = 32) -> Sample:
     return Sample(
         "ResNet-18", "testbeds.images:ImageClassifier", CIFAR_SETUP, CIFAR_SETTINGS, arrays
     )
+
+
+def text(width: int, context: int) -> Sample:
+    tokens = np.random.default_rng(0).integers(65, size=20_000, dtype=np.uint8)
+    arrays = {"train_y": tokens[2000:], "test_y": tokens[:2000], "vocabulary": np.array(65)}
+    setup = {"model": "gpt", "layers": 4, "heads": 4, "width": width, "context": context}
+    setup |= {"batch_size": 12, "steps": 2000, "test_tokens": 2000}
+    setup |= {"precision": "auto", "compile": False}
+    settings = {"lr": 0.1, "adam_lr": 0.001, "amp": 0.001, "iter_p": 50, "n_p": 5}
+    return Sample("a GPT", "testbeds.language:LanguageModel", setup, settings, arrays)
 
 
 def _split(x: np.ndarray, y: np.ndarray, count: int) -> Arrays:

@@ -35,7 +35,7 @@ def content_digest(path: Path, suffix: str = "") -> str:
         return digest([(os.path.relpath(file, path), _file_digest(file)) for file in files])
 
     settled = all(time.time() - changed > _CLOCK_TICK for *_, changed in stats)
-    return _remembered(digest([files, stats]), read) if settled else read()
+    return remembered(digest([files, stats]), read) if settled else read()
 
 
 @cache
@@ -48,7 +48,7 @@ def code_digest(source: bytes) -> str:
         except (SyntaxError, ValueError, RecursionError):  # Compiled, or not valid yet.
             return digest(source)
 
-    return _remembered(digest(source), parse)
+    return remembered(digest(source), parse)
 
 
 def _outline(node: Any) -> Any:
@@ -94,7 +94,8 @@ def _file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _remembered(question: str, answer: Callable[[], str]) -> str:
+def remembered(question: str, answer: Callable[[], str]) -> str:
+    """`question` is a hash of all that the answer depends on."""
     note = paths.workspace() / paths.DIGESTS / __version__ / question
     with suppress(OSError):
         return note.read_text(encoding="utf-8")

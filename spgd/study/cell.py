@@ -1,5 +1,6 @@
 """The cell: one optimizer on one task with one seed. Everything that trains is a cell."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -19,7 +20,20 @@ VARIANTS = (NUDGED, LONGER, TUNED, TUNED_NUDGED)
 TRIAL = "trial"
 """Followed by its number: one setting that tuning tries."""
 
+ALL_CORES_FROM = 30_000_000
+"""Below this size, the cores get more done with a cell each."""
+
 Arguments = dict[str, Any]
+
+
+def at_budget(variant: str, budget: float) -> str:
+    """The variant that is trained for that multiple of the steps, with its whole schedule."""
+    return variant if budget == 1 else f"{variant}-budget-{budget:g}".lstrip("-")
+
+
+def is_extra(variant: Any) -> bool:
+    """Whether that is the name of one of our variants."""
+    return variant in VARIANTS or bool(re.fullmatch(rf"({TUNED}-)?budget-[\d.]+", str(variant)))
 
 
 class Prepared(NamedTuple):
@@ -58,6 +72,17 @@ class PlannedTask:
     variants: list[str] = field(default_factory=list)
     curvature: bool = False
     path_every: int | None = None
+    models: list[str] = field(default_factory=list)
+    """The import paths of the user's functions that build its model."""
+    memory: int = 0
+    """The bytes that a cell needs at least, as far as the settings tell."""
+    target: float | None = None
+    budgets: list[float] = field(default_factory=list)
+
+    @property
+    def leading(self) -> str:
+        """The variant that its main verdicts rest on."""
+        return TUNED if TUNED in self.variants else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +145,8 @@ class Cell:
     """How many seeds its stack has room for, which affects rounding."""
     size: int = 0
     """The weights and activations of a step, or 0 if they are unknown."""
+    memory: int = 0
+    """An estimate in bytes, or 0."""
     code: str
     """A hash of the part of spgd that trains it."""
     torch: str
@@ -151,6 +178,11 @@ class Cell:
         return self.seed % self.width
 
     @property
+    def takes_all_cores(self) -> bool:
+        """If it trains on the CPU."""
+        return self.task.large and not 0 < self.size < ALL_CORES_FROM
+
+    @property
     def needs_weights(self) -> bool:
         """A large model's are too heavy to pass around, unless its curvature is measured."""
         return self.keep_weights and (self.task.curvature or not self.task.large)
@@ -160,7 +192,10 @@ def training_code(task: PlannedTask, optimizer: Optimizer) -> str:
     """A hash of as much of spgd as such a cell runs."""
     paths = [task.trainer, task.problem or "", *optimizer.paths]
     modules = [path.partition(":")[0] for path in paths]
-    shared = [f"spgd.optim.{name}" for name in ("streams", "gradients", "scoring", "stepping")]
+    if task.problem and not task.problem.startswith("spgd."):  # A user's may be built on this.
+        modules.append("spgd.testbeds.core.model_testbed")
+    helpers = ("streams", "gradients", "scoring", "stepping", "precision")
+    shared = [f"spgd.optim.{name}" for name in helpers]
     if optimizer.perturbed or optimizer.stacking in ("seeds", "none"):
         modules += ["spgd.optim", "spgd.optim.baselines"]
         shared = ["spgd.optim"]

@@ -60,6 +60,7 @@ _BUILT_IN = (
     Metric("escape_step", "escape time", "lower", censored_at="steps", **_LOSS, **_STEPS),
     Metric("train_mse", "training MSE", "lower", held_out=False),
     Metric("test_rmse", "test RMSE", "lower", decimals=4),
+    Metric("test_loss", "test loss", "lower"),
     Metric("distance", "distance to optimum"),
     Metric("duality_gap", "duality gap", decimals=2, **_PERCENT),
     Metric("loss", "training loss"),

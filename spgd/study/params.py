@@ -1,11 +1,12 @@
 """Reading and validating params.yaml."""
 
 import pkgutil
+from collections.abc import Collection
 from dataclasses import MISSING, dataclass, field, fields, replace
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -16,7 +17,8 @@ from spgd.errors import UserError
 from spgd.optim.candidates import NOISES
 from spgd.study.cell import Optimizer
 from spgd.study.checks import Controls, Curvature, Margins, Tuning, check_selection
-from spgd.study.custom import load_testbed
+from spgd.study.custom import check_model, load_testbed, settings_path
+from spgd.study.goal import GOAL_KEYS, Goal
 from spgd.study.optimizers import OPTIMIZERS, default_baseline, on_top_of
 from spgd.study.own_optimizers import OwnOptimizer, plan_optimizer
 from spgd.study.recipe import KEYS, Recipe
@@ -60,6 +62,7 @@ _OWN_IMAGES = Rule(
         )
     ),
 )
+Part = TypeVar("Part")
 Mirror = Annotated[str | None, or_null(text("an http or https address", r"https?://[^/\s]+\S*"))]
 
 
@@ -68,6 +71,7 @@ class Mirrors:
     openml: Mirror
     cifar10: Mirror
     movielens: Mirror
+    shakespeare: Mirror = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +90,16 @@ class Overrides:
     base: Annotated[str | None, or_null(NAME)] = None
 
 
+class Block(NamedTuple):
+    """A testbed that runs."""
+
+    key: str
+    """Of its block in params.yaml, which may hold several."""
+    testbed: Testbed
+    recipe: Recipe
+    goal: Goal
+
+
 @dataclass(frozen=True, kw_only=True)
 class Params:
     profile: Annotated[str, _PROFILE]
@@ -101,15 +115,20 @@ class Params:
     controls: Controls = Controls()
     tuning: Tuning = Tuning()
     curvature: Curvature = Curvature()
-    blocks: dict[str, Testbed]
+    blocks: dict[str, Block]
     """The testbeds that run, in the order of the file."""
-    recipes: dict[str, Recipe]
     methods: dict[str, Optimizer]
     """The optimizers that run."""
 
 
+def is_built_in(name: str) -> bool:
+    """A user's testbed may take the name `language`."""
+    taken = name == "language" and paths.locate(settings_path(name).partition(":")[0]).exists()
+    return name in TESTBEDS and not taken
+
+
 def testbed_settings(name: str) -> type[Testbed]:
-    return TESTBEDS.get(name) or load_testbed(name)
+    return TESTBEDS[name] if is_built_in(name) else load_testbed(name)
 
 
 def restore_testbed(name: str, settings: dict[str, Any]) -> Testbed:
@@ -127,12 +146,12 @@ def read_params(path: Path) -> Params:
 
 
 def parse_params(content: Any) -> Params:
-    derived: dict[str, Any] = {"blocks": {}, "recipes": {}, "methods": {}}
+    derived: dict[str, Any] = {"blocks": {}, "methods": {}}
     general = [each.name for each in fields(Params) if each.name not in derived]
     if not isinstance(content, dict):
         raise refusal("params.yaml", content, f"a block with the keys {', '.join(general)}")
     own = sorted(file.stem for file in paths.locate(str(paths.CUSTOM_TESTBEDS)).glob("*.py"))
-    known = [*TESTBEDS, *(name for name in own if name not in [*general, *_RESERVED])]
+    known = [*TESTBEDS, *(name for name in own if name not in [*general, *TESTBEDS, *_RESERVED])]
     check_keys(content, [*general, *known], "")
     profile = parse_value(_PROFILE, content.get("profile", MISSING), "profile")
     settings = {name: content[name] for name in general if name in content}
@@ -143,27 +162,30 @@ def parse_params(content: Any) -> Params:
 
 
 def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> None:
-    def parse(name: str, kind: type[Testbed]) -> Testbed:
-        borrowed: dict[str, Any] = {other: parse(other, TESTBEDS[other]) for other in kind.borrows}
-        block, params.recipes[name] = _split_recipe(kind, content.get(name, MISSING), name, params)
-        return parse_block(kind, block, name, params.profile, **borrowed)
-
     listable = one_of(*(name for name in known if TESTBEDS.get(name, Testbed).listed))
     parse_value(list_of(listable, empty=True), params.testbeds, "testbeds")
     names = {*known, *catalog.CATALOG, *params.data.own_images}
     for name in (name for name in dict.fromkeys([*content, *params.testbeds]) if name in known):
-        testbed = parse(name, testbed_settings(name))
+        testbed, recipe, goal = _parse_testbed(
+            testbed_settings(name), name, content, params.profile
+        )
         tasks = [task.name for task in testbed.tasks()]
         if len({*tasks}) < len(tasks):
             raise UserError(
                 f"{name}: two tasks are called {max(tasks, key=tasks.count)}; set name on one"
             )
         names |= {*tasks}
-        if name in params.testbeds or (not testbed.listed and testbed.seeds):
-            params.blocks[name] = testbed
-            for dataset in (each for each in testbed.sources() if each.source == "own"):
-                datasets = one_of(*catalog.names(dataset.kind), *params.data.own_images)
-                parse_value(datasets, dataset.name, f"{name}.dataset")
+        if not (tasks and (name in params.testbeds or (not testbed.listed and testbed.seeds))):
+            continue
+        if isinstance(goal.target, dict):
+            check_keys(goal.target, tasks, f"{name}.target")
+        for dataset in (each for each in testbed.sources() if each.source == "own"):
+            datasets = one_of(*catalog.names(dataset.kind), *params.data.own_images)
+            parse_value(datasets, dataset.name, f"{name}.dataset")
+        for model in testbed.model_paths():
+            check_model(model, f"{name}.model")
+        for suffix, part in testbed.split_by_metric().items():
+            params.blocks[f"{name}-{suffix}" if suffix else name] = Block(name, part, recipe, goal)
     for key in (
         "controls.noise_floor",
         "controls.equal_compute",
@@ -173,25 +195,33 @@ def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> 
         check_selection(attrgetter(key)(params), key, names)
 
 
-def _split_recipe(kind: type[Testbed], block: Any, key: str, params: Params) -> tuple[Any, Recipe]:
-    """A key of the recipe that the testbed declares as its own is left for it to apply."""
-    if not isinstance(block, dict):
-        return block, Recipe()
-    own = [each.name for each in fields(kind) if each.name not in kind.borrows]
-    check_keys(block, dict.fromkeys([*own, *KEYS]), key)
-    shared = {name: value for name, value in block.items() if name not in own}
-    recipe = parse_block(Recipe, shared, key, params.profile)
-    if recipe.batch_size and kind.problem.minibatch is Problem.minibatch:
+def _parse_testbed(
+    kind: type[Testbed], key: str, content: dict[str, Any], profile: str
+) -> tuple[Testbed, Recipe, Goal]:
+    """A shared key that the testbed declares as its own is left for it to apply."""
+    names = [each.name for each in fields(kind) if each.name not in kind.borrows]
+    if not isinstance(block := content.get(key, kind.block_defaults or MISSING), dict):
+        raise refusal(key, block, f"a block with the keys {', '.join(names)}")
+    block = kind.block_defaults | block
+    check_keys(block, dict.fromkeys([*names, *KEYS, *GOAL_KEYS]), key)
+
+    def parsed(part: type[Part], keys: Collection[str], **given: Any) -> Part:
+        return parse_block(part, {k: block[k] for k in block if k in keys}, key, profile, **given)
+
+    recipe, goal = parsed(Recipe, {*KEYS} - {*names}), parsed(Goal, {*GOAL_KEYS} - {*names})
+    borrowed = {n: _parse_testbed(TESTBEDS[n], n, content, profile)[0] for n in kind.borrows}
+    problem = (testbed := parsed(kind, names, **borrowed)).problem
+    if recipe.batch_size and problem.minibatch is Problem.minibatch:
         raise UserError(
-            f"{key}.batch_size: {kind.problem.__name__} has no method minibatch; allowed: null"
+            f"{key}.batch_size: {problem.__name__} has no method minibatch; allowed: null"
         )
-    if recipe.batch_size and kind.problem.batches is not Problem.batches:
+    if recipe.batch_size and problem.batches is not Problem.batches:
         raise UserError(
-            f"{key}.batch_size: {kind.problem.__name__} makes its own batches; allowed: null"
+            f"{key}.batch_size: {problem.__name__} makes its own batches; allowed: null"
         )
     if recipe.final_lr and recipe.schedule == "constant":
         recipe = replace(recipe, final_lr=0.0)
-    return {name: value for name, value in block.items() if name in own}, recipe
+    return testbed, recipe, goal
 
 
 def _add_optimizers(params: Params) -> None:

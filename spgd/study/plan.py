@@ -11,7 +11,7 @@ from spgd.errors import UserError
 from spgd.store.arrays import Arrays
 from spgd.store.files import read_json
 from spgd.store.results import FORMAT, ResultFile, Run
-from spgd.study.cell import Optimizer, PlannedTask, Prepared
+from spgd.study.cell import VARIANTS, Optimizer, PlannedTask, Prepared, at_budget
 from spgd.study.metric import Criterion, metric_of
 from spgd.study.recipe import Recipe
 
@@ -35,6 +35,8 @@ class PlannedTestbed:
     """What replaces the test part in a trial: nothing, the testbed's own split, or any rows."""
     more_seeds: list[list[int]] = field(default_factory=list)
     """Those that each round adds, while a verdict is undecided."""
+    kind: str | None = None
+    """The built-in testbed that it is, or is a part of; empty for a user's. None: see `name`."""
     root: str = "."
     """The study's folder."""
 
@@ -46,6 +48,11 @@ class PlannedTestbed:
     @property
     def optimizers(self) -> list[str]:
         return list(self.methods)
+
+    @property
+    def section(self) -> str:
+        """Names its figures' module and its template in the report, if it has any."""
+        return self.name if self.kind is None else self.kind or "generic"
 
     def runs(self, task: PlannedTask | None = None, variant: str = "") -> list[Run]:
         """The results of one task, or of all, in the order of the plan."""
@@ -80,6 +87,23 @@ class Study:
     tuning: dict[str, Any]
     curvature_seeds: int = 1
     torch: str = ""
+
+    @property
+    def variants(self) -> list[str]:
+        """Of all cells but trials and those as configured."""
+        tasks = [task for testbed in self.testbeds.values() for task in testbed.tasks]
+        budgets = (at_budget(task.leading, budget) for task in tasks for budget in task.budgets)
+        return list(dict.fromkeys([*VARIANTS, *filter(None, budgets)]))
+
+    @property
+    def validated_tasks(self) -> list[tuple[PlannedTestbed, PlannedTask]]:
+        """Those with a validation curve, but for a grid of one optimizer's settings."""
+        return [
+            (testbed, task)
+            for testbed in self.testbeds.values()
+            for task in testbed.tasks
+            if testbed.compared[0] in task.scores and testbed.section != "ablation"
+        ]
 
     def criterion(self, testbed: PlannedTestbed, name: str = "") -> Criterion:
         """By default, for the testbed's main metric."""

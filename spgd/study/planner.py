@@ -16,13 +16,13 @@ from spgd.study.cell import (
     Arguments,
     Optimizer,
     PlannedTask,
-    Prepared,
 )
 from spgd.study.checks import selected
 from spgd.study.costs import evaluations
 from spgd.study.custom import settings_path
+from spgd.study.goal import Goal
 from spgd.study.metric import METRICS, metric_of
-from spgd.study.params import TESTBEDS, Params
+from spgd.study.params import Block, Params, is_built_in
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.sequential import more_seeds
 from spgd.study.solvers import plan_solvers
@@ -42,12 +42,13 @@ def plan_study(params: Params) -> Study:
     if not testbeds:
         raise UserError(
             "testbeds: nothing would be trained; allowed: at least one testbed that runs one of "
-            "the optimizers, or a seed in images.seeds"
+            "the optimizers, or a seed in images.seeds; language needs a dataset"
         )
     for testbed in testbeds.values():
         _check_size(params, testbed)
-    if isinstance(logistic := params.blocks.get("convex"), convex.Settings):
-        testbeds["solvers"] = plan_solvers(logistic)
+    for block in params.blocks.values():
+        if isinstance(block.testbed, convex.Settings):
+            testbeds["solvers"] = plan_solvers(block.testbed)
     return Study(
         profile=params.profile,
         testbeds=testbeds,
@@ -62,14 +63,15 @@ def plan_study(params: Params) -> Study:
     )
 
 
-def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed:
+def _plan_testbed(params: Params, name: str, block: Block) -> PlannedTestbed:
+    testbed = block.testbed
     optimizers = [each for each in params.optimizers if testbed.only_optimizer in (None, each)]
-    tasks = [_plan_task(params, name, testbed, task, optimizers) for task in testbed.tasks()]
+    tasks = [_plan_task(params, name, block, task, optimizers) for task in testbed.tasks()]
     methods, trial_seeds = {each: params.methods[each] for each in optimizers}, []
     held_out = [metric_of(each).held_out and not testbed.fresh_data for each in testbed.compared]
     if any(TUNED in task.variants for task in tasks):
         # Whatever rows a shared search took, some seed would be tested on them.
-        if not (any(held_out) and tasks[0].resplit):
+        if not (any(held_out) and any(task.resplit for task in tasks)):
             unused = (seed for seed in count(FIRST_TRIAL_SEED) if seed not in testbed.seeds)
             trial_seeds = list(islice(unused, params.tuning.seeds))
         for each, method in methods.items():
@@ -83,11 +85,17 @@ def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed
                 )
             methods[each] = replace(method, points=sobol_points(method, params.tuning.trials))
     for method in (each for each in methods.values() if not each.schedulable):
-        if params.recipes[name].is_scheduled:
-            raise UserError(f"{name}.schedule: {(method.base or method).name} {UNSCHEDULABLE}")
+        if block.recipe.is_scheduled:
+            raise UserError(f"{block.key}.schedule: {(method.base or method).name} {UNSCHEDULABLE}")
     better = {metric: each.better for metric, each in METRICS.items()} | testbed.better
+    if block.goal != Goal() and testbed.compared[0] not in tasks[0].scores:
+        raise UserError(
+            f"{block.key}: target and budgets need a main metric that is scored during training, "
+            f"which {testbed.compared[0]} is not; allowed: null"
+        )
     return PlannedTestbed(
         name=name,
+        kind=block.key if is_built_in(block.key) else "",
         tasks=tasks,
         methods=methods,
         compared=list(testbed.compared),
@@ -102,10 +110,12 @@ def _plan_testbed(params: Params, name: str, testbed: Testbed) -> PlannedTestbed
 
 
 def _plan_task(
-    params: Params, name: str, testbed: Testbed, task: Task, optimizers: list[str]
+    params: Params, name: str, block: Block, task: Task, optimizers: list[str]
 ) -> PlannedTask:
+    testbed, prepared = block.testbed, block.testbed.prepared_as(name, task)
+
     def chosen_by(selection: Any) -> bool:
-        return selected(selection, name, task.name, testbed.problem.large)
+        return selected(selection, block.key, task.name, testbed.problem.large)
 
     compared = {params.candidate, params.baseline} <= {*optimizers}
     nudged = params.baseline in optimizers and chosen_by(params.controls.noise_floor)
@@ -116,48 +126,57 @@ def _plan_task(
         TUNED: tuned,
         TUNED_NUDGED: tuned and nudged,
     }
-    needs_gpu = (params.profile, params.device) == ("paper", "auto") and testbed.problem.large
+    needs_gpu = (params.profile, params.device) == ("paper", "auto") and testbed.paper_needs_gpu
+    arguments = {n: _arguments(params, block, task, params.methods[n]) for n in optimizers}
+    # Only a stacked problem holds all of a phase's candidates at once.
+    candidates = [each.get("n_p", 0) for each in arguments.values() if testbed.problem.stacked]
     return PlannedTask(
         testbed=name,
         name=task.name,
         data=task.data,
-        prepared=Prepared(name, task.data, testbed.problem.seeded_split),
-        problem=_problem_path(name, testbed),
+        prepared=prepared,
+        problem=_problem_path(block.key, testbed),
         setup=task.setup,
-        arguments={n: _arguments(params, name, task, params.methods[n]) for n in optimizers},
-        recipe=params.recipes[name],
+        arguments=arguments,
+        recipe=block.recipe,
         scores=[metric for metric in testbed.compared if not metric_of(metric).from_loss],
         device="cuda" if needs_gpu else params.device,
         large=testbed.problem.large,
-        shares_gpu=testbed.problem.shares_gpu,
+        shares_gpu=testbed.shares_gpu(),
         pure=testbed.problem.pure,
-        resplit=testbed.problem.seeded_split and not testbed.fresh_data,
+        resplit=prepared.seeded and not testbed.fresh_data,
         variants=[variant for variant, applies in variants.items() if applies],
         curvature=chosen_by(params.curvature.tasks),
         path_every=task.path_every,
+        models=testbed.model_paths(),
+        memory=task.size.memory(max(candidates, default=0)) if task.size.weights else 0,
+        target=block.goal.target_of(task.name),
+        budgets=block.goal.budgets_of(task.name, block.recipe.decays),
     )
 
 
 def _problem_path(name: str, testbed: Testbed) -> str:
-    if name in TESTBEDS:
+    if is_built_in(name):
         return f"{testbed.problem.__module__}:{testbed.problem.__name__}"
     return f"{settings_path(name)}.problem"  # The class itself may have no importable name.
 
 
-def _arguments(params: Params, testbed: str, task: Task, method: Optimizer) -> Arguments:
+def _arguments(params: Params, block: Block, task: Task, method: Optimizer) -> Arguments:
     overrides = {
         name: value
         for name, value in asdict(params.optimizer).items()
-        if value is not None and name not in params.blocks[testbed].grid
+        if value is not None and name not in block.testbed.grid
     }
     settings = {each.name: getattr(task.hyper, each.name) for each in fields(Hyperparameters)}
     settings |= overrides
     for setting in (each for each in method.takes.values() if settings[each] is None):
-        raise UserError(f"{testbed}.{setting}: missing, but {method.name} needs it on {task.name}")
+        raise UserError(
+            f"{block.key}.{setting}: missing, but {method.name} needs it on {task.name}"
+        )
     arguments = {name: settings[setting] for name, setting in method.takes.items()}
     arguments |= method.arguments
     if method.base:
-        own = _arguments(params, testbed, task, method.base)
+        own = _arguments(params, block, task, method.base)
         return ({"lr": own.pop("lr")} if "lr" in own else {}) | arguments | {"base": own}
     reached = {"n_p", "iter_p", "amp"} & {*arguments, *method.set_later} if method.perturbed else ()
     return arguments | {name: value for name, value in overrides.items() if name in reached}
@@ -177,6 +196,7 @@ def _check_size(params: Params, testbed: PlannedTestbed) -> None:
     longer = steps(LONGER, params.candidate) if params.candidate in ("rpgd", "spgd") else 0
     totals = {
         f"{name}.steps": cells * steps(),
+        f"{name}.budgets": round(cells * steps() * max(sum(t.budgets) for t in testbed.tasks)),
         "controls": seeds * (steps(NUDGED) + longer),
         "tuning.tasks": (cells + trials) * steps(TUNED),
     }

@@ -21,6 +21,8 @@ class Recipe:
 
     horizon: int | None = None
     """The steps to train for, if not the task's own. The schedule spans them."""
+    budget: float = 1.0
+    """The same, as a multiple of the task's own."""
     nudge: bool = False
     """Whether the initial weights move by one rounding unit."""
     validation_share: float | None = None
@@ -29,6 +31,11 @@ class Recipe:
     @property
     def is_scheduled(self) -> bool:
         return self.schedule != "constant" or self.warmup > 0
+
+    @property
+    def decays(self) -> bool:
+        """Then a run's middle says little about where a shorter run would end."""
+        return self.schedule != "constant" and self.final_lr < 1
 
     @property
     def settings(self) -> dict[str, Any]:

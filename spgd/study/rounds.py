@@ -27,6 +27,7 @@ from spgd.study.cell import (
     Cell,
     Data,
     PlannedTask,
+    at_budget,
     training_code,
 )
 from spgd.study.outcome import has_diverged, milestones, outcome
@@ -63,7 +64,9 @@ class TaskCells:
     def runs(self, find: Find, seeds: list[int]) -> Iterator[list[Cell]]:
         """The cells that are known so far, as a list over seeds for each optimizer and variant."""
         variants, baseline = self.task.variants, self.study.baseline
-        yield from (self.cells(name, seeds) for name in self.task.arguments)
+        for name in self.task.arguments:
+            yield (configured := self.cells(name, seeds))
+            yield from self._at_budgets(configured)
         if NUDGED in variants:
             yield self.cells(baseline, seeds, NUDGED, nudge=True)
         if LONGER in variants and (horizon := self._equal_compute(find, seeds)):
@@ -76,6 +79,7 @@ class TaskCells:
             yield from trials.values()
             if tuned:
                 yield tuned
+                yield from self._at_budgets(tuned)
             if tuned and name == baseline and TUNED_NUDGED in variants:
                 recipe = replace(self.task.recipe, nudge=True)
                 yield [replace(cell, variant=TUNED_NUDGED, recipe=recipe) for cell in tuned]
@@ -111,6 +115,7 @@ class TaskCells:
                 data=self._data(seed),
                 width=1 if alone else stacking["width"],
                 size=stacking["size"],
+                memory=max(task.memory, stacking.get("memory", 0)),
                 code=self._code[name],
                 torch=self.study.torch,
                 keep_path=shown and place == 0 and bool(task.path_every),
@@ -133,6 +138,16 @@ class TaskCells:
             for seed, search in ((s, t.search) for s, t in self._tuners(name, seeds).items())
         ]
         return {column: np.concatenate([each[column] for each in records]) for column in records[0]}
+
+    def _at_budgets(self, run: list[Cell]) -> Iterator[list[Cell]]:
+        """The same cells, trained for fewer or more steps."""
+        for budget in self.task.budgets if run[0].variant == self.task.leading else ():
+            if (variant := at_budget(self.task.leading, budget)) != self.task.leading:
+                recipe = replace(self.task.recipe, budget=budget)
+                yield [
+                    replace(c, variant=variant, recipe=recipe, keep_path=False, keep_weights=False)
+                    for c in run
+                ]
 
     def _equal_compute(self, find: Find, seeds: list[int]) -> int | None:
         """The steps in which the baseline makes the candidate's evaluations, if those are more."""
@@ -211,8 +226,13 @@ class TaskCells:
         if test and test <= (val or (train if validation == "random" else set())):
             return self.study.tuning["validation_share"]
         wanted = " and ".join(f"val_{name}" for name in sorted(test))
+        source = (
+            "have datasets return a validation set too"
+            if "sample" in names
+            else f"have prepare return {wanted}"
+        )
         remedy = (
-            f"have prepare return {wanted}, split off as the test part is; or if that is random "
+            f"{source}, split off as the test part is; or if that is random "
             "rows, set independent_rows = True"
             if test
             else "have prepare name its arrays train_…, val_… and test_…; or if seeds share no "

@@ -6,7 +6,7 @@ from typing import Annotated
 from spgd.store.arrays import Arrays
 from spgd.study.rules import CANDIDATES, STEPS, NonNegative, Positive, Steps, list_of
 from spgd.testbeds import moons as two_moons
-from spgd.testbeds.core.classifier import Classifier
+from spgd.testbeds.core.mlp import Classifier
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -37,6 +37,7 @@ class Settings(Testbed):
                     lr=self.lr, adam_lr=base.hyper.adam_lr, amp=self.amp, n_p=n_p, iter_p=iter_p
                 ),
                 setup=base.setup | {"steps": self.steps},
+                size=base.size,
             )
             for n_p in self.n_p
             for iter_p in self.iter_p

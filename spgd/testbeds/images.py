@@ -1,45 +1,33 @@
-"""Image classification by a ResNet-18 that has no batch norm in its first two stages."""
+"""Image classification with random crops and mirror images."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from spgd.datasets import catalog
 from spgd.errors import UserError
+from spgd.optim.precision import PRECISIONS
 from spgd.optim.streams import stream
 from spgd.store.arrays import Arrays
 from spgd.study.rules import NAME, Switch, integer, one_of, seed_list
-from spgd.testbeds.core.precision import PRECISIONS, has_fast_bfloat16
-from spgd.testbeds.core.problem import LossAndGradient, Problem
+from spgd.testbeds.core.models import IMAGE_MODELS, image_builder, is_path, model_rule
+from spgd.testbeds.core.network import CLASSIFICATION, Batch, Network, chosen_precision
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
-Batch = tuple[Tensor, Tensor]
 TEST_BATCH = 500
 # Many batches are augmented at once, up to about this many numbers.
 BULK = 20_000_000
-# With fewer pixels in a batch, a CPU spends more on converting the weights than it saves.
 LARGE_BATCH = 16_384
-
-
-def resnet18(channels: int, classes: int, seed: int) -> nn.Module:
-    import torchvision
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        model = torchvision.models.resnet18(num_classes=classes)
-        model.conv1 = nn.Conv2d(channels, 64, kernel_size=3, stride=1, padding=1, bias=False)
-    model.maxpool = nn.Identity()
-    for name, module in list(model.named_modules()):
-        if isinstance(module, nn.BatchNorm2d) and name.startswith(("layer1", "layer2")):
-            model.set_submodule(name, nn.Identity())
-    return model
+"""In pixels."""
+PUBLISHED = "cifar-resnet18"
 
 
 def crop_and_flip(
@@ -53,10 +41,9 @@ def crop_and_flip(
     return padded[picks[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
-class ImageClassifier(Problem):
-    stacked = False
+class ImageClassifier(Network):
     seeded_split = False
-    replayable = resumable = large = shares_gpu = True
+    large = True
 
     def __init__(
         self,
@@ -69,6 +56,7 @@ class ImageClassifier(Problem):
         padding: int,
         flip: bool,
         precision: str,
+        model: str = PUBLISHED,
         compile: bool = False,
     ) -> None:
         (self.seed,), (arrays,) = seeds, data
@@ -79,14 +67,20 @@ class ImageClassifier(Problem):
         self.steps = epochs * self.steps_per_epoch
         _, height, width, channels = arrays["train_x"].shape
         large = device.type == "cuda" or batch_size * height * width >= LARGE_BATCH
-        reduced = "bfloat16" if large and has_fast_bfloat16(device) else "float32"
-        self.precision = reduced if precision == "auto" else precision
-        self.compiles = compile
-        self.layout = torch.channels_last if large else torch.contiguous_format
+        self.replayable = model == PUBLISHED
+        fast_layout = large and not is_path(model)  # It would break a user's calls of `view`.
+        self.layout = torch.channels_last if fast_layout else torch.contiguous_format
         classes = int(max(arrays["train_y"].max(), arrays["test_y"].max())) + 1
-        self.model = resnet18(channels, classes, self.seed)
-        self.model.to(device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.weights = list(self.model.parameters())
+        build, precision = image_builder(model), chosen_precision(precision, device, large)
+        super().__init__(
+            partial(build, channels, classes),
+            CLASSIFICATION,
+            device,
+            precision,
+            compile,
+            (classes,),
+        )
+        self.model.to(memory_format=self.layout)
 
     def batches(self) -> Iterator[Batch]:
         return itertools.islice(self._endless_batches(), self.steps)
@@ -106,41 +100,11 @@ class ImageClassifier(Problem):
                 pairs = (self._normalise(images), self.data["train_y"][picks])
                 yield from zip(*(each.split(self.batch_size) for each in pairs), strict=True)
 
-    def loss(self, batch: Batch) -> Tensor:
-        """In float32, unless it is differentiated: bfloat16 is too coarse to rank nearby points."""
-        images, labels = batch
-        return functional.cross_entropy(self.model(images).float(), labels)[None]
-
-    def loss_and_gradient(self, batch: Batch) -> LossAndGradient:
-        return self._differentiate(self._reduced_objective, batch)
-
-    def compiled_gradient(self) -> Callable[[Batch], LossAndGradient] | None:
-        if not self.compiles:
-            return None
-        # Without this option, kernels are chosen by timing, and reruns round differently.
-        options: dict[str, Any] = {"deterministic": True}
-        compiled = torch.compile(self._reduced_objective, dynamic=False, options=options)
-
-        def gradient(batch: Batch) -> LossAndGradient:
-            full = len(batch[1]) == self.batch_size  # An epoch's last batch is not worth the wait.
-            return self._differentiate(compiled if full else self._reduced_objective, batch)
-
-        return gradient
-
-    def scores(self) -> dict[str, Tensor]:
-        with self._autocast():
-            parts = map(self._normalise, self.data["test_x"].split(TEST_BATCH))
-            predicted = torch.cat([self.model(part).argmax(dim=1) for part in parts])
-        return {"test_accuracy": (predicted == self.data["test_y"]).double().mean()[None]}
-
-    def _reduced_objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        with self._autocast():
-            return self.objective(batch)
-
-    def _autocast(self) -> torch.autocast:
-        # A CUDA graph must convert the weights at each replay, so nothing may be cached.
-        reduced = self.precision == "bfloat16"
-        return torch.autocast(self.device.type, torch.bfloat16, reduced, cache_enabled=False)
+    def test_batches(self, size: int | None = None) -> Iterator[Batch]:
+        images, labels = (
+            self.data[name].split(size or TEST_BATCH) for name in ("test_x", "test_y")
+        )
+        return zip(map(self._normalise, images), labels, strict=True)
 
     def _normalise(self, images: Tensor) -> Tensor:
         scaled = (images - self.data["mean"]).div_(self.data["std"])
@@ -153,10 +117,12 @@ class Settings(Testbed, Hyperparameters):
     compared = ("test_accuracy", "final_loss")
     independent_rows = True
     listed = False
+    paper_needs_gpu = True
 
     # An empty list turns this testbed off.
     seeds: Annotated[list[int], seed_list(empty=True)]
     dataset: Annotated[str, NAME]
+    model: Annotated[str, model_rule(IMAGE_MODELS, torchvision=True)] = PUBLISHED
     epochs: Annotated[int, integer(1, 10_000)]
     batch_size: Annotated[int, integer(2, 65_536)]
     padding: Annotated[int, integer(0, 32)]
@@ -165,7 +131,7 @@ class Settings(Testbed, Hyperparameters):
     compile: Switch = False
 
     def tasks(self) -> list[Task]:
-        names = ("epochs", "batch_size", "padding", "flip", "precision")
+        names = ("model", "epochs", "batch_size", "padding", "flip", "precision")
         setup = {name: getattr(self, name) for name in names}
         setup |= {"compile": True} if self.compile else {}
         return [Task(name=self.dataset, data=self.dataset, hyper=self, setup=setup)]
@@ -173,11 +139,17 @@ class Settings(Testbed, Hyperparameters):
     def sources(self) -> list[catalog.Dataset]:
         return [catalog.lookup(self.dataset)]
 
+    def model_paths(self) -> list[str]:
+        return [self.model] if is_path(self.model) else []
+
+    def shares_gpu(self) -> bool:
+        return self.model == PUBLISHED
+
     def prepare(self, data: str, seed: int) -> Arrays:
         arrays = dict(np.load(catalog.lookup(data).path))
         count, height, width, _ = arrays["train_x"].shape
-        # The network shrinks such images to one pixel, leaving batch norm a single value.
-        if count % self.batch_size == 1 and max(height, width) <= 8:
+        # The ResNet shrinks such images to one pixel, leaving batch norm a single value.
+        if self.model == PUBLISHED and count % self.batch_size == 1 and max(height, width) <= 8:
             raise UserError(
                 f"images.batch_size: {self.batch_size} leaves one of the {count:,} images of "
                 f"{data} alone in the last batch, which batch norm cannot handle; pick another size"

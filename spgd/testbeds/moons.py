@@ -5,7 +5,7 @@ from typing import Annotated
 
 from spgd.store.arrays import Arrays
 from spgd.study.rules import NonNegative, Share, Steps, Widths, integer
-from spgd.testbeds.core.classifier import Classifier
+from spgd.testbeds.core.mlp import Classifier, mlp_size
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -24,8 +24,16 @@ class Settings(Testbed, Hyperparameters):
 
     def tasks(self) -> list[Task]:
         setup = {"steps": self.steps, "hidden": self.hidden, "binary": True}
+        path_every, size = self.path_every, mlp_size(self.hidden)
         return [
-            Task(name="moons", data="moons", hyper=self, setup=setup, path_every=self.path_every)
+            Task(
+                name="moons",
+                data="moons",
+                hyper=self,
+                setup=setup,
+                path_every=path_every,
+                size=size,
+            )
         ]
 
     def prepare(self, data: str, seed: int) -> Arrays:

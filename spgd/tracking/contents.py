@@ -17,7 +17,6 @@ from spgd.analysis.metrics import Metrics
 from spgd.reporting.labels import Labels
 from spgd.store.files import read_json
 from spgd.store.results import SCORE, Run
-from spgd.study.cell import VARIANTS
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.tracking.run import Record, cell_name, experiment_name
 from spgd.verdicts.frames import SETTINGS
@@ -42,7 +41,7 @@ def cell_records(study: Study, metrics: Metrics, tags: dict[str, str]) -> dict[s
     """The records of each MLflow experiment."""
     extra, labels = metrics.extra_cells, Labels.of(study)
     experiments: dict[str, list[Record]] = {}
-    for variant in ("", *VARIANTS):
+    for variant in ("", *study.variants):
         cells = extra[extra["variant"] == variant] if variant else metrics.cells
         rows = cells.set_index(KEY).to_dict("index")
         for testbed in study.testbeds.values():
@@ -94,6 +93,10 @@ def _records(
         for name, thinned in curves.items():
             along = zip(thinned.steps.tolist(), thinned.values[cell].tolist(), strict=True)
             points += [(f"curve/{name}", step, y) for step, y in along if math.isfinite(y)]
+        if (main := testbed.compared[0]) in scores:
+            made = run.evaluations[cell, curves[main].steps].astype(int).tolist()
+            along = zip(made, curves[main].values[cell].tolist(), strict=True)
+            points += [(f"by_evaluations/{main}", at, y) for at, y in along if math.isfinite(y)]
         yield Record(
             # Training a cell again with the same settings and outcome does not make it new.
             key=_key([params, outcome], run.traces["loss"][cell].tobytes()),

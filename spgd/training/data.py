@@ -40,13 +40,26 @@ def validation_split(arrays: Arrays, share: float) -> Arrays:
     if given := parts(arrays, "val"):
         return kept | {f"test_{name}": arrays[f"val_{name}"] for name in given}
     names = sorted(parts(arrays, "test"))
-    order = np.random.default_rng(0).permutation(len(arrays[f"train_{names[0]}"]))
-    held_out, rest = np.split(order, [max(1, int(share * len(order)))])
+    held_out, rest = _held_out(arrays, len(arrays[f"train_{names[0]}"]), share)
     return kept | {
         f"{part}_{name}": arrays[f"train_{name}"][rows]
         for part, rows in {"train": rest, "test": held_out}.items()
         for name in names
     }
+
+
+def _held_out(arrays: Arrays, rows: int, share: float) -> tuple[Any, Any]:
+    """The rows to validate on and the others, split as the test part was."""
+    count = max(1, int(share * rows))
+    if "contiguous" in arrays:
+        return slice(-count, None), slice(-count)
+    _, groups = np.unique(arrays.get("groups", np.arange(rows)), return_inverse=True)
+    ranks = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1))[groups]
+    order = np.argsort(ranks, kind="stable")
+    # Up to the end of a group, but never the last.
+    last = min(ranks[order[count - 1]], ranks.max() - 1)
+    cut = np.count_nonzero(ranks <= last)
+    return order[:cut], order[cut:]
 
 
 def parts(names: Iterable[str], part: str) -> set[str]:

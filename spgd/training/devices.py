@@ -3,10 +3,11 @@
 import os
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spgd.errors import causes
 
@@ -26,7 +27,9 @@ def without_atomics(device: torch.device, wanted: bool = True) -> Iterator[None]
     if switched := wanted and device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        yield
+        # With `warn_only`, the fused kernels for attention would go on using them.
+        with sdpa_kernel(SDPBackend.MATH) if switched else nullcontext():
+            yield
     finally:
         if switched:
             torch.use_deterministic_algorithms(False)

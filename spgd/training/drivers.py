@@ -28,6 +28,8 @@ class Driver(Protocol):
     flat: bool
     """Whether it takes a stack's gradient as one tensor."""
     optimizers: list[Optimizer]
+    second_order: bool
+    """Whether its optimizers differentiate the gradient."""
 
     def step(self, evaluator: Evaluator) -> None: ...
 
@@ -37,6 +39,8 @@ class Driver(Protocol):
 
 class StackDriver:
     """One optimizer for all seeds. It is one that is known to couple no two numbers."""
+
+    second_order = False
 
     def __init__(self, problem: Problem, build: Build, seeds: list[int], by_layer: bool) -> None:
         self.problem = problem
@@ -95,7 +99,7 @@ class SeedDriver:
 
     def __init__(self, problem: Problem, build: Build, seeds: dict[int, int], graph: bool) -> None:
         """`seeds` maps the lanes that hold a cell to their seeds. `graph` is `create_graph`."""
-        self.problem, self.flat = problem, False
+        self.problem, self.flat, self.second_order = problem, False, graph
         self.runs = [_SeedRun(problem, build, lane, seed, graph) for lane, seed in seeds.items()]
         self.optimizers = [run.optimizer for run in self.runs]
 

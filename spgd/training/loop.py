@@ -17,6 +17,7 @@ from spgd.optim.scoring import restoring
 from spgd.store.arrays import Arrays
 from spgd.store.checkpoints import Checkpoint
 from spgd.study.recipe import Recipe
+from spgd.testbeds.core.problem import Problem
 from spgd.training.averaging import (
     REFRESH_BATCHES,
     evaluation_switch,
@@ -24,13 +25,14 @@ from spgd.training.averaging import (
     running_norms,
 )
 from spgd.training.batches import batches
+from spgd.training.devices import seed_globally, without_atomics
 from spgd.training.drivers import Driver
 from spgd.training.evaluator import Evaluator
 from spgd.training.recorder import Recorder
 from spgd.training.resuming import driver_state, restore_driver
 from spgd.training.schedule import scheduled
 
-SCORE_POINTS = 50
+FEWEST_SCORES, MOST_SCORES = 8, 50
 PROGRESS_POINTS = 100
 
 
@@ -50,12 +52,27 @@ def train(
     each step, while the weights are those that its gradient was taken at. With `stop`, it ends
     after that many steps, which are the same as those of the whole run.
     """
+    problem = driver.problem
+    # The gradients that suit a graph are known to use none.
+    with without_atomics(problem.weights[0].device, driver.second_order or not problem.replayable):
+        return _train(driver, recipe, seeds, path_every, report, checkpoint, watch, stop)
+
+
+def _train(
+    driver: Driver,
+    recipe: Recipe,
+    seeds: list[int],
+    path_every: int | None,
+    report: Callable[[float], None],
+    checkpoint: Checkpoint | None,
+    watch: Callable[[int], None],
+    stop: int | None,
+) -> Arrays:
     problem, stop = driver.problem, stop or driver.problem.steps
     steps = enumerate(batches(problem, seeds, recipe.batch_size))
     recorder = Recorder(problem, len(seeds))
     evaluator = Evaluator(recorder, seeds[0], driver.flat, recipe.clip, watch)
-    epochs = math.ceil(problem.steps / problem.steps_per_epoch)
-    score_every = math.ceil(epochs / SCORE_POINTS) * problem.steps_per_epoch
+    score_every = problem.steps if recipe.validation_share else _score_interval(problem)
     report_every = math.ceil(problem.steps / PROGRESS_POINTS) if problem.stacked else 1
     refreshes = running_norms(problem) and evaluation_switch(driver.optimizers[0])
     recent = deque[Any](maxlen=REFRESH_BATCHES if refreshes else 1)
@@ -97,10 +114,19 @@ def train(
     return recorder.traces() | _phases(driver, len(seeds))
 
 
+def _score_interval(problem: Problem) -> int:
+    """In steps: whole epochs, unless that would give too few points for a curve."""
+    if (epochs := problem.steps / problem.steps_per_epoch) < FEWEST_SCORES:
+        return math.ceil(problem.steps / FEWEST_SCORES)
+    return math.ceil(epochs / MOST_SCORES) * problem.steps_per_epoch
+
+
 @torch.no_grad()
 def _scores(driver: Driver, recent: Sequence[Any]) -> dict[str, Tensor]:
     """Before the first step, no optimizer has averaged weights."""
     problem = driver.problem
+    if not problem.pure:  # Test examples may be augmented, and must be so alike for all.
+        seed_globally(0, problem.weights[0].device)
     with ExitStack() as stack:
         moved = stack.enter_context(driver.evaluation_weights()) if recent else False
         if moved and running_norms(problem):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spgd.testbeds.core.problem import Problem
 
@@ -25,13 +26,19 @@ def hessian_product(problem: Problem, batch: Any, vector: Sequence[Tensor]) -> l
     """For a problem with one seed."""
     before = [weight.requires_grad for weight in problem.weights]
     weights = [weight.requires_grad_() for weight in problem.weights]
-    objective = problem.objective(batch)[0].sum()
+    objective = twice_differentiable(problem, batch)
     gradients = torch.autograd.grad(objective, weights, create_graph=True, materialize_grads=True)
     along = torch.stack([(g * part).sum() for g, part in zip(gradients, vector, strict=True)]).sum()
     products = torch.autograd.grad(along, weights, materialize_grads=True)
     for weight, required in zip(weights, before, strict=True):
         weight.requires_grad_(required)  # Written gradients work in place.
     return [each.view_as(part) for each, part in zip(products, vector, strict=True)]
+
+
+def twice_differentiable(problem: Problem, batch: Any) -> Tensor:
+    """The summed objective, without the fused kernels that have no second derivative."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return problem.objective(batch)[0].sum()
 
 
 class _Gradient(torch.autograd.Function):

@@ -16,13 +16,7 @@ from spgd.store.results import SCORE
 from spgd.study.cell import TRIAL, Cell
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
-from spgd.training.devices import (
-    describe_device,
-    is_out_of_memory,
-    seed_globally,
-    set_up,
-    without_atomics,
-)
+from spgd.training.devices import describe_device, is_out_of_memory, seed_globally, set_up
 from spgd.training.drivers import Driver, SeedDriver, StackDriver
 from spgd.training.loop import train
 from spgd.training.optimizers import ADVICE, build_optimizer
@@ -31,6 +25,9 @@ from spgd.training.stacks import Stack
 
 SPARE_NUMBERS = 250_000
 """A path or final weights up to this size are kept unasked, so that asking later trains nothing."""
+
+LONG_STEP = 2_000_000
+"""From this size on, how an optimizer is driven adds only a few percent to its time."""
 
 Trained = tuple[list[Arrays], dict[str, str]]
 """Each cell's traces, and the provenance of all."""
@@ -58,7 +55,7 @@ def train_stack(
         if is_out_of_memory(error):
             raise UserError(
                 f"{cell.optimizer.name} on {cell.task.name} needs more memory than {device} has; "
-                "free the GPU, or lower batch_size, or set device to cpu"
+                "free some, or choose a smaller model or batch"
             ) from error
         # Where none of the user's own code is at fault, a library's may need other weights.
         custom = (cell.optimizer.base or cell.optimizer).custom
@@ -81,8 +78,7 @@ def _train_stack(
         path_every = path_every if any(cell.keep_path for cell in stack.cells) else None
 
     seeds = [cell.seed for cell in stack.lanes]
-    with without_atomics(torch.device(device), uses_atomics(stack, problem)):
-        traces = train(driver, stack.first.recipe, seeds, path_every, report, checkpoint)
+    traces = train(driver, stack.first.recipe, seeds, path_every, report, checkpoint)
     if isinstance(driver, SeedDriver):  # Empty lanes have no optimizer, and take little time.
         traces["seconds"] *= len(seeds) / len(stack.cells)
     for name in task.scores:
@@ -92,7 +88,11 @@ def _train_stack(
         traces["final_weights"] = problem.snapshot().cpu().numpy()
 
     def traces_of(cell: Cell, arrays: Arrays) -> Arrays:
-        facts = {"seed": cell.seed, "weights": size}
+        facts: dict[str, Any] = {
+            "seed": cell.seed,
+            "weights": size,
+            "timing": _timing(cell, driver),
+        }
         facts |= {f"{part}_size": len(arrays.get(f"{part}_y", ())) for part in ("train", "test")}
         facts |= {"path_every": path_every} if path_every else {}
         own = {name: trace[cell.lane, ...] for name, trace in traces.items()}
@@ -106,10 +106,12 @@ def _train_stack(
     return list(map(traces_of, stack.cells, data)), provenance
 
 
-def uses_atomics(stack: Stack, problem: Problem) -> bool:
-    """Whether it may. The gradients that suit a graph are known not to."""
-    optimizer = stack.first.optimizer
-    return (optimizer.base or optimizer).create_graph or not problem.replayable
+def _timing(cell: Cell, driver: Driver) -> str:
+    """Seconds can be compared only between cells for which this is the same."""
+    if cell.width == 1 and cell.size >= LONG_STEP:
+        return "alone"
+    stepped = "custom" if isinstance(driver, SeedDriver) else "built-in"
+    return f"{stepped} step, " + (f"stack of {cell.width}" if cell.width > 1 else "alone")
 
 
 def build_driver(stack: Stack, data: list[Arrays], device: torch.device) -> Driver:
@@ -118,7 +120,8 @@ def build_driver(stack: Stack, data: list[Arrays], device: torch.device) -> Driv
     by_seed = {each.seed: arrays for each, arrays in zip(stack.cells, data, strict=True)}
     kind = resolve(str(cell.task.problem))
     problem = build_problem(kind, cell.task.setup, seeds, [by_seed[s] for s in seeds], device)
-    problem.steps = cell.recipe.horizon or problem.steps
+    problem.steps = cell.recipe.horizon or max(1, round(cell.recipe.budget * problem.steps))
+    problem.steps_per_epoch = min(problem.steps_per_epoch, problem.steps)
     if cell.recipe.nudge:
         for param in map(torch.detach, problem.weights):
             # The number after 0 is too small for a CPU's fast arithmetic.

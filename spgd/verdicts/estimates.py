@@ -108,11 +108,15 @@ class Rate(Estimate):
         return np.array(up - down), np.sqrt((up + down - (up - down) ** 2) / (size + 2))
 
 
-def over_seeds(gains: np.ndarray, overlap: float) -> Estimate:
+def over_seeds(gains: np.ndarray, overlap: float, common_error: float = 0) -> Estimate:
     """`overlap` is test rows per training row, if the seeds split one data set, and else 0.
 
-    That share of the variance is common to all seeds (Nadeau and Bengio, 2003).
+    That share of the variance is common to all seeds (Nadeau and Bengio, 2003). So is the square
+    of `common_error`.
     """
+    if common_error and len(gains) > 1:
+        variance = max(gains.var(ddof=1), RESOLUTION**2)
+        return Mean(gains.mean(), variance, len(gains), overlap * variance + common_error**2)
     if np.ptp(gains) <= RESOLUTION:
         return Constant(gains.mean(), len(gains))
     return Mean(gains.mean(), variance := gains.var(ddof=1), len(gains), overlap * variance)

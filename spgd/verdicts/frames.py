@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spgd.errors import UserError
-from spgd.study.cell import VARIANTS
+from spgd.study.cell import is_extra
 from spgd.study.checks import Margins
 from spgd.study.metric import Criterion, metric_of
 from spgd.verdicts import paired, pooled
@@ -132,7 +132,7 @@ def _numbers(column: pd.Series) -> pd.Series:
 
 def _compared_by_the_pipeline(cells: pd.DataFrame, candidate: str, metric: str) -> pd.DataFrame:
     """Our own cells also hold extra runs, and testbeds without the metric or a second optimizer."""
-    if "variant" in cells and not (extra := cells["variant"].isin(VARIANTS)).all():
+    if "variant" in cells and not (extra := cells["variant"].astype(object).map(is_extra)).all():
         cells = cells[~extra]
     return cells.groupby("testbed", sort=False).filter(
         lambda own: (

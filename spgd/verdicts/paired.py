@@ -1,16 +1,16 @@
 """The rows of paired.csv: the candidate against each other optimizer, seed by seed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from spgd.study.metric import Criterion
-from spgd.verdicts.estimates import of_nothing, of_successes, over_seeds
+from spgd.verdicts.estimates import Estimate, of_nothing, of_successes, over_seeds
 from spgd.verdicts.evidence import Evidence
 from spgd.verdicts.family import judge
 from spgd.verdicts.pairs import Pairs
@@ -41,11 +41,17 @@ class Comparison:
     looks: int = 1
     noise: float = np.nan
     """The root mean square gain that rounding alone brings about."""
+    common_error: float = 0
+    """The size of an error in the gains that is the same on every seed."""
+    exact: bool = True
+    """If some values are only bounds, their agreeing is no evidence of equivalence."""
 
     @cached_property
     def evidence(self) -> Evidence:
         pairs, margin = self.pairs, self.criterion.margin
-        estimate = of_successes if pairs.scale.is_binary else over_seeds
+        estimate: Callable[[np.ndarray, float], Estimate] = of_successes
+        if not pairs.scale.is_binary:
+            estimate = partial(over_seeds, common_error=self.common_error)
         if (pairs.failed == 2).all():
             estimate = of_nothing
         gains, losses = (
@@ -59,7 +65,7 @@ class Comparison:
             margin=np.log1p(margin) if pairs.scale.kind == "ratio" else margin,
             n=len(self.seeds),
             seeds=len(self.seeds),
-            complete=not pairs.failed.any(),
+            complete=self.exact and not pairs.failed.any(),
             shares_data=self.overlap > 0,
         )
 

@@ -30,6 +30,7 @@ from spgd.selfcheck.plain_loop import plain_loop
 from spgd.store.cells import Store
 from spgd.study.outcome import escape_step
 from spgd.testbeds.core.formulas import FUNCTIONS
+from spgd.testbeds.core.models import IMAGE_MODELS
 
 pytestmark = pytest.mark.usefixtures("bundled_data")
 
@@ -167,12 +168,11 @@ def test_the_start_of_movielens_is_a_saddle():
 
 
 def test_images_are_measured_when_asked(monkeypatch):
-    def small_network(channels, classes, seed):
-        torch.manual_seed(seed)
+    def small_network(channels, classes):
         layers = [torch.nn.Conv2d(channels, 4, 8), torch.nn.Tanh(), torch.nn.Flatten()]
         return torch.nn.Sequential(*layers, torch.nn.Linear(4, classes))
 
-    monkeypatch.setattr("spgd.testbeds.images.resnet18", small_network)
+    monkeypatch.setitem(IMAGE_MODELS, "cifar-resnet18", small_network)
     assert not plan().testbeds["images"].tasks[0].curvature
     changes = TINY_IMAGES | {"curvature.tasks": "all", "images.seeds": [0, 1]}
     rows = curvature("images", "sgd", changes, {"digit-images": tiny_images()})[0]

@@ -6,8 +6,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from spgd.optim.precision import has_fast_bfloat16
 from spgd.testbeds.core import products
-from spgd.testbeds.core.precision import has_fast_bfloat16
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 

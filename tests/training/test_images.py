@@ -8,10 +8,11 @@ from torchvision.transforms import functional as transforms
 from spgd.optim.streams import stream
 from spgd.selfcheck.plain_loop import plain_loop
 from spgd.testbeds import images
+from spgd.testbeds.core import models, network
 from spgd.training.stacks import Stack
-from spgd.training.trainer import train_stack
+from spgd.training.trainer import build_problem, train_stack
 
-RESNET = images.resnet18
+RESNET = models.cifar_resnet18
 
 
 @pytest.fixture
@@ -19,24 +20,24 @@ def watch(monkeypatch):
     """Train a cell; return its traces, its ResNet, and the batches that gradients were taken on."""
 
     # A replayed graph calls no hooks.
-    monkeypatch.setattr(images.ImageClassifier, "replayable", False)
+    monkeypatch.setenv("SPGD_CUDA_GRAPHS", "0")
 
     def run(optimizer, seed=0, **changes):
-        models, batches = [], []
+        built, batches = [], []
 
         def remember(_, inputs):
-            if torch.is_grad_enabled():
+            if torch.is_grad_enabled() and not inputs[0].is_meta:
                 batches.append(inputs[0].cpu())
 
         def watched_resnet(*arguments):
-            models.append(RESNET(*arguments))
-            models[0].register_forward_pre_hook(remember)
-            return models[0]
+            built.append(RESNET(*arguments))
+            built[-1].register_forward_pre_hook(remember)
+            return built[-1]
 
-        monkeypatch.setattr(images, "resnet18", watched_resnet)
+        monkeypatch.setitem(models.IMAGE_MODELS, "cifar-resnet18", watched_resnet)
         changes = TINY_IMAGES | changes | {"images.seeds": [seed]}
         (traces,) = trained("images", optimizer, changes, {"digit-images": tiny_images()}).values()
-        return traces, models[0], batches
+        return traces, built[-1], batches
 
     return run
 
@@ -61,7 +62,7 @@ def test_scoring_candidates_leaves_batch_norm_statistics_as_they_were(watch):
 
 
 def test_the_resnet_is_the_published_one():
-    model = images.resnet18(channels=3, classes=10, seed=0)
+    model = RESNET(channels=3, classes=10)
     assert sum(weight.numel() for weight in model.parameters()) == 11_172_170
     normed = {name for name, part in model.named_modules() if isinstance(part, nn.BatchNorm2d)}
     assert {name.split(".")[0] for name in normed} == {"bn1", "layer3", "layer4"}
@@ -88,7 +89,13 @@ def test_augmenting_in_bulk_gives_the_batches_of_one_at_a_time(watch, monkeypatc
 def test_gradients_take_the_reduced_precision_and_candidates_do_not(device):
     setup = {"epochs": 1, "batch_size": 20, "padding": 0, "flip": False}
     full, reduced = (
-        images.ImageClassifier([0], [tiny_images()], torch.device(device), **setup, precision=name)
+        build_problem(
+            images.ImageClassifier,
+            setup | {"precision": name},
+            [0],
+            [tiny_images()],
+            torch.device(device),
+        )
         for name in ("float32", "bfloat16")
     )
     (batch,) = full.batches()
@@ -108,7 +115,7 @@ def test_gradients_take_the_reduced_precision_and_candidates_do_not(device):
 def test_bfloat16_is_used_only_where_it_is_fast_and_is_recorded(
     monkeypatch, fast, large_from, expected
 ):
-    monkeypatch.setattr(images, "has_fast_bfloat16", lambda device: fast)
+    monkeypatch.setattr(network, "has_fast_bfloat16", lambda device: fast)
     monkeypatch.setattr(images, "LARGE_BATCH", large_from)
     changes, data = TINY_IMAGES | {"images.epochs": 1}, {"digit-images": tiny_images()}
     (traces,), provenance = train_stack(
@@ -126,7 +133,8 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
         optimizer, **changes | {"images.lr": 1e-4, "images.adam_lr": 1e-6}
     )
     assert resnet.layer1[0].conv1.weight.is_contiguous(memory_format=torch.channels_last)
-    model = RESNET(3, 2, seed=0)
+    torch.manual_seed(0)
+    model = RESNET(3, 2)
     orders = [torch.randperm(20, generator=stream(0, "order", epoch)) for epoch in range(3)]
     steps = [
         lambda x=x, y=order % 2: nn.functional.cross_entropy(model(x.contiguous()), y)
@@ -141,7 +149,7 @@ def test_channels_last_training_follows_the_plain_loop(watch, monkeypatch, optim
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_compiling_once_serves_all_cells_and_passes_its_check(capsys, device):
-    if device == "cuda" and not images.has_fast_bfloat16(torch.device(device)):
+    if device == "cuda" and not network.has_fast_bfloat16(torch.device(device)):
         pytest.skip("torch compiles no bfloat16 for this card")
 
     def losses(compile):

@@ -54,6 +54,12 @@ def match_column(names: list[str], name: str) -> str:
     return alike[0] if len(alike) == 1 else name
 
 
+def listing(names: list[str], most: int = 8) -> str:
+    """For a message of one line."""
+    shown = [" ".join(name.split())[:60] for name in names[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def read_arff(path: Path, options: Options) -> pd.DataFrame:
     content = arff.loads(path.read_text(encoding=_encoding(options)))
     kinds = {

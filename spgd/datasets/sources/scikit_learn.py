@@ -9,6 +9,7 @@ from sklearn import datasets
 from sklearn.utils import Bunch
 
 from spgd.datasets.catalog import Dataset
+from spgd.datasets.readers.text import read_text, tokenise
 from spgd.datasets.sources import Access
 from spgd.datasets.splits import stratified_split
 
@@ -33,6 +34,11 @@ def _digit_images(path: Path) -> None:
     )
 
 
+def _dataset_notes(path: Path) -> None:
+    notes = sorted(Path(datasets.__file__).with_name("descr").glob("*.rst"))
+    np.savez(path, allow_pickle=False, **tokenise("".join(map(read_text, notes)), path.stem)[0])
+
+
 def _china_photo(path: Path) -> None:
     brightness = datasets.load_sample_image("china.jpg") @ LUMA / 255
     rows, columns = np.nonzero(np.random.default_rng(0).random(brightness.shape) < 0.1)
@@ -43,6 +49,8 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "breast-cancer": partial(_table, datasets.load_breast_cancer),
     "wine": partial(_table, datasets.load_wine),
     "digits": partial(_table, datasets.load_digits),
+    "diabetes": partial(_table, datasets.load_diabetes),
+    "dataset-notes": _dataset_notes,
     "digit-images": _digit_images,
     "china-photo": _china_photo,
 }

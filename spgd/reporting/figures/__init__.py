@@ -10,14 +10,24 @@ from spgd.reporting.figures import generic
 from spgd.reporting.figures.checks import costs, sensitivity
 from spgd.reporting.figures.forest import forest
 from spgd.reporting.figures.inputs import Inputs
+from spgd.reporting.figures.speedups import profile, validation
+from spgd.study.plan import PlannedTestbed
 
 Drawing = Callable[[Inputs], Figure | None]
 
-STUDY_FIGURES = {"costs": costs, "forest": forest, "sensitivity": sensitivity}
+STUDY_FIGURES = {
+    "costs": costs,
+    "forest": forest,
+    "sensitivity": sensitivity,
+    "validation": validation,
+    "profile": profile,
+}
 
 
-def drawings(testbed: str) -> dict[str, Drawing]:
+def drawings(testbed: PlannedTestbed) -> dict[str, Drawing]:
     """A testbed's figures, by file name. A drawing returns None if it has nothing to show."""
-    own = f"{__name__}.{testbed}"
+    own = f"{__name__}.{testbed.section}"
     figures = getattr(import_module(own), "FIGURES", None) if find_spec(own) else None
-    return {f"{testbed}-{name}": drawing for name, drawing in (figures or generic.FIGURES).items()}
+    return {
+        f"{testbed.name}-{name}": drawing for name, drawing in (figures or generic.FIGURES).items()
+    }

@@ -34,17 +34,15 @@ class Problem(ABC):
     seeded_split: ClassVar[bool] = True
     """Whether each seed has prepared data of its own."""
     large: ClassVar[bool] = False
-    """Whether a cell needs a GPU or all cores to itself."""
+    """Whether it may be too costly for the checks that are asked for on `full-batch` tasks."""
     pure: ClassVar[bool] = False
     """Whether the loss changes no state and draws nothing, so that scoring need not undo either."""
     dense_gradients: ClassVar[bool] = False
     """Whether every weight has a gradient at every step, so that all can step as one tensor."""
     resumable: ClassVar[bool] = False
     """Whether all that training changes is in its weights and modules, as it is if `pure`."""
-    replayable: ClassVar[bool] = False
+    replayable: bool = False
     """Whether its gradient suits a CUDA graph: it never reads a tensor's value into Python."""
-    shares_gpu: ClassVar[bool] = False
-    """Whether several cells may replay on one GPU at once: its loss draws no random numbers."""
 
     weights: list[Tensor]
     steps: int
@@ -164,11 +162,6 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat(
         [each.flatten(1) if each.ndim > 1 else each[:, None] for each in tensors], dim=1
     )
-
-
-def data_key(problem: type[Problem], data: str, seed: int) -> str:
-    """The group of the prepared file that holds a seed's arrays."""
-    return f"{data}/{seed}" if problem.seeded_split else data
 
 
 def stack(data: Sequence[Arrays], name: str, device: torch.device) -> Tensor:

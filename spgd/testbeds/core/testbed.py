@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from spgd.datasets.catalog import Dataset
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays
+from spgd.study.cell import Prepared
 from spgd.study.rules import Amplitude, Candidates, Interval, MaxSeeds, Positive, Rate, Seeds
-from spgd.testbeds.core.problem import Problem, data_key
+from spgd.testbeds.core.problem import Problem
 
 MAX_PREPARED_BYTES = 16 * 10**9
 
@@ -28,6 +29,18 @@ class Hyperparameters:
     iter_p: Interval = None
 
 
+class Size(NamedTuple):
+    """How many numbers one seed's model holds, or 0 where that is unknown."""
+
+    weights: int = 0
+    activations: int = 0
+    """Those that a step keeps for its backward pass."""
+
+    def memory(self, candidates: int = 0) -> int:
+        """In bytes, with a gradient, an optimizer's state and that many candidates."""
+        return 4 * ((6 + 2 * candidates) * self.weights + self.activations * 5 // 4)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task:
     name: str
@@ -38,6 +51,10 @@ class Task:
     """Keyword arguments of the testbed's `Problem`."""
     path_every: int | None = None
     """Store the first seed's weights at this interval, for a picture of the landscape."""
+    given_split: bool = False
+    """Whether all seeds share one split, although the problem could have one for each."""
+    size: Size = Size()
+    """As much of it as follows from the settings, without the data."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +74,10 @@ class Testbed(ABC):
     """Whether its test rows are drawn at random, so that tuning may hold out rows likewise."""
     listed: ClassVar[bool] = True
     """Whether the key `testbeds` turns it on. If not, it runs whenever it has seeds."""
+    block_defaults: ClassVar[dict[str, Any]] = {}
+    """For keys that it inherits or that belong to the recipe, if its block leaves them out."""
     tunable: ClassVar[bool] = True
+    paper_needs_gpu: ClassVar[bool] = False
     only_optimizer: ClassVar[str | None] = None
     grid: ClassVar[tuple[str, ...]] = ()
     """Hyperparameters that the tasks vary, which `optimizer.*` therefore leaves alone."""
@@ -77,7 +97,23 @@ class Testbed(ABC):
 
     def files(self) -> list[str]:
         """The user's own files that it reads. Editing one prepares the data anew."""
-        return [each.options["path"] for each in self.sources() if "path" in each.options]
+        return [file for each in self.sources() for file in each.files]
+
+    def model_paths(self) -> list[str]:
+        """The import paths of the user's functions that build its model."""
+        return []
+
+    def split_by_metric(self) -> dict[str, "Testbed"]:
+        """Itself, or if its tasks have different metrics, a testbed for each by a suffix."""
+        return {"": self}
+
+    def shares_gpu(self) -> bool:
+        """Whether several cells may replay on one GPU at once: its loss draws no random numbers."""
+        return False
+
+    def prepared_as(self, name: str, task: Task) -> Prepared:
+        """Where a task's arrays go, if this testbed has that name."""
+        return Prepared(name, task.data, self.problem.seeded_split and not task.given_split)
 
     def prepare(self, data: str, seed: int) -> Arrays:
         """Make the arrays that `problem` receives for one seed."""
@@ -85,7 +121,7 @@ class Testbed(ABC):
 
     def prepare_all(self, more_seeds: Sequence[int] = ()) -> dict[str, Arrays]:
         needed = {
-            data_key(self.problem, task.data, seed): (task.data, seed)
+            self.prepared_as("", task).group(seed): (task.data, seed)
             for task in self.tasks()
             for seed in (*more_seeds, *self.seeds)
         }

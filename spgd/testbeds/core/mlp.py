@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from spgd.store.arrays import Arrays
 from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.products import product
+from spgd.testbeds.core.testbed import Size
 
 # A CPU takes long tables in blocks, whose activations stay in its cache.
 BLOCK_ROWS = 4096
@@ -40,7 +42,7 @@ class Classifier(Problem):
         _, self.train_size, features = self.inputs.shape
         self.test_x = stack(data, "test_x", device).mT.contiguous()
         self.test_y = stack(data, "test_y", device)
-        widths = [features, *hidden, 1 if binary else int(data[0]["classes"])]
+        widths = [features, *hidden, 1 if binary else int(data[0].get("classes", 1))]
         self.weights = stack_weights((_initial_weights(widths, seed) for seed in seeds), device)
         self.layers = list(zip(self.weights[::2], self.weights[1::2], strict=True))
 
@@ -89,14 +91,15 @@ class Classifier(Problem):
             return losses.sum(dim=(1, 2))
         return -logits.log_softmax(dim=1).gather(1, y).sum(dim=(1, 2))
 
+    def _loss_gradient(self, logits: Tensor, y: Tensor) -> Tensor:
+        if self.binary:
+            return logits.sigmoid().sub_(y)
+        return logits.softmax(dim=1).scatter_add_(1, y, logits.new_full((), -1).expand(y.shape))
+
     def _backpropagate(self, x: Tensor, y: Tensor, rows: int) -> list[Tensor]:
         """A block's summed loss, and then its share of each weight's gradient."""
         *inputs, logits = self._forward(x)
-        if self.binary:
-            error = logits.sigmoid().sub_(y)
-        else:
-            error = logits.softmax(dim=1).scatter_add_(1, y, x.new_full((), -1).expand(y.shape))
-        error /= rows
+        error = self._loss_gradient(logits, y).div_(rows)
         gradients: list[Tensor] = []
         for (weight, _), below in zip(self.layers[::-1], inputs[::-1], strict=True):
             gradients[:0] = product(error, below.mT), error.sum(dim=2)
@@ -104,6 +107,30 @@ class Classifier(Problem):
                 error = product(weight.mT, error)
                 _through_relu(error, below, 0, grad_input=error)
         return [self._summed_loss(logits, y), *gradients]
+
+
+class Regressor(Classifier):
+    """The same network with one output, and the squared error on standardised targets."""
+
+    def __init__(
+        self, seeds: Sequence[int], data: Sequence[Arrays], device: torch.device, **setup: Any
+    ) -> None:
+        super().__init__(seeds, data, device, **setup)
+        self.target_std = stack(data, "target_std", device)
+
+    def scores(self) -> dict[str, Tensor]:
+        errors = self._forward(self.test_x)[-1].squeeze(1) - self.test_y
+        return {"test_rmse": errors.square().mean(dim=1).sqrt() * self.target_std}
+
+    def _summed_loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        return (logits - y).square().sum(dim=(1, 2))
+
+    def _loss_gradient(self, logits: Tensor, y: Tensor) -> Tensor:
+        return (logits - y).mul_(2)
+
+
+def mlp_size(hidden: list[int]) -> Size:
+    return Size(sum(inputs * outputs for inputs, outputs in pairwise(hidden)))
 
 
 _through_relu = torch.ops.aten.threshold_backward.grad_input

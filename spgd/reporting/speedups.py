@@ -1,0 +1,43 @@
+"""Speed-ups as a table, for the report and the terminal alike."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spgd.analysis.speedups import NOT_COMPARABLE
+from spgd.reporting import wording
+from spgd.reporting.labels import Labels
+from spgd.reporting.numbers import interval, measured, significant
+from spgd.study.metric import metric_of
+
+
+def speedup_rows(speedups: pd.DataFrame, labels: Labels) -> list[dict[str, str]]:
+    """One for each task and baseline, with a column for each cost."""
+    rows = []
+    for (_, task, baseline), own in speedups.groupby(["testbed", "task", "baseline"], sort=False):
+        first = next(own.itertuples())
+        target = measured(first.target, first.metric) + metric_of(first.metric).unit
+        rows.append(
+            {"Task": task, "Target": target, "Against": labels.optimizer(baseline)}
+            | {row.cost.capitalize(): _speedup(row) for row in own.itertuples()}
+            | {"Failed": wording.failures(first)}
+        )
+    return rows
+
+
+def _speedup(row: Any) -> str:
+    if row.verdict == NOT_COMPARABLE:
+        return row.verdict
+    if row.censored_candidate + row.diverged_candidate == row.n and row.verdict == "undecided":
+        return "never reached"
+    bounds = interval(row.speedup_low, row.speedup_high, _factor)
+    has_bounds = np.isfinite([row.speedup_low, row.speedup_high]).any()
+    # A censored run counts at its length, which is less than it would have needed.
+    side = {(True, False): "at most ", (False, True): "at least "}
+    bound = side.get((row.censored_candidate > 0, row.censored_baseline > 0), "")
+    return f"{row.verdict}, {bound}{_factor(row.speedup)}×" + f" {bounds}" * bool(has_bounds)
+
+
+def _factor(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 10 else significant(value, 2)
