@@ -16,8 +16,8 @@ COLUMNS = ["testbed", "task", "view", "metric", "target", "read_from", "cost", "
 COLUMNS += ["baseline", "strongest", "speedup", "speedup_low", "speedup_high", "verdict", "n"]
 COLUMNS += ["mean_candidate", "mean_baseline", "p_holm", "needs", "n_needed", *FAILURES, "at_most"]
 NOT_COMPARABLE = "not comparable"
-TIMING_ERROR = 0.1
-"""The share by which all of an optimizer's seconds may be off, with the machine's load."""
+# By how much all of an optimizer's seconds may be off: a share, and what a first call may take.
+TIMING_ERROR, WARM_UP_SECONDS = 0.1, 0.02
 
 
 def speedups_table(study: Study, times: pd.DataFrame) -> pd.DataFrame:
@@ -70,8 +70,10 @@ def _rows(times: pd.DataFrame, cost: str, candidate: str, margin: float) -> list
         if cost == "seconds" and both["timing"].nunique() != 1:
             unlike.append(each.names | known | {"verdict": NOT_COMPARABLE})
         else:
-            error = TIMING_ERROR if cost == "seconds" else 0
-            family.append(replace(each, common_error=error, exact=not known["at_most"]))
+            error = TIMING_ERROR + WARM_UP_SECONDS / both["max_seconds"].median()
+            family.append(
+                replace(each, common_error=error * (cost == "seconds"), exact=not known["at_most"])
+            )
             facts.append(known)
     inverses = {"speedup": "ratio", "speedup_low": "ratio_high", "speedup_high": "ratio_low"}
     with np.errstate(divide="ignore"):

@@ -77,6 +77,7 @@ def _draw_task(
     for name, ends in budget_ends(testbed, task).items():
         spent = ends.costs[..., COSTS.index(cost)].mean(axis=0)
         axes.plot(spent, ends.values.mean(axis=0), "o", ms=3, color=labels.colour(name))
+        axes.margins(x=0.04)
     if target is not None:
         axes.axhline(target, **_TARGET)  # type: ignore[arg-type]
     # The first few values would dwarf the differences that matter.
