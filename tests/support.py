@@ -89,7 +89,6 @@ def updated(name, changes, data=None, executor=Local):
 
 NO_CONTROLS = {"controls.noise_floor": "none", "controls.equal_compute": "none"}
 TINY_IMAGES = NO_CONTROLS | {
-    "images.model": "cifar-resnet18",
     "images.adam_lr": 1e-4,
     "images.batch_size": 8,
     "images.epochs": 2,

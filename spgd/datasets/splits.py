@@ -52,7 +52,7 @@ def split_table(
     )
     train_x = encoder.fit_transform(features.iloc[train])
     test_x = encoder.transform(features.iloc[test])
-    groups = {"groups": table["groups"].to_numpy()[train]} if "groups" in table else {}
+    groups = {"row_groups": table["groups"].to_numpy()[train]} if "groups" in table else {}
     if labels is not None:
         return _labelled(train_x, labels[train], test_x, labels[test]) | groups
     std = target[train].std() or 1

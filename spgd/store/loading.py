@@ -4,12 +4,13 @@ Which modules a cell runs is known only afterwards, since any of them may import
 """
 
 import inspect
+import os
 import pkgutil
 import sys
 import sysconfig
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
@@ -34,6 +35,25 @@ class Recorder:
         """Those of the user, each with its source."""
         self.followed: set[str] = set()
         """Top-level names of custom code. A library counts only if such code imports it."""
+
+    @contextmanager
+    def noting_files(self) -> Iterator[None]:
+        """The data files that Python opens meanwhile count too, unless it also writes them."""
+        opened: dict[bool, set[Path]] = {False: set(), True: set()}
+        listening = True
+
+        def listen(event: str, arguments: tuple) -> None:
+            if listening and event == "open" and not isinstance(arguments[0], int):
+                writes = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+                opened[writes].add(Path(os.fsdecode(arguments[0])).absolute())
+
+        sys.addaudithook(listen)  # It cannot be removed.
+        try:
+            yield
+        finally:
+            listening = False
+        files = filter(_is_data, opened[False] - opened[True])
+        self.sources |= sources.fingerprints(f"data:{paths.portable(file)}" for file in files)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -93,6 +113,13 @@ def unload_custom_modules() -> None:
     """So that two optimizers in different folders may each have a module of the same name."""
     for name in recorder.modules:
         sys.modules.pop(name, None)
+
+
+def _is_data(file: Path) -> bool:
+    """Rather than code, or a file of the system, of a library or of our own."""
+    installed = {"site-packages", "dist-packages", "__pycache__", ".spgd"} & {*file.parts}
+    system = any(map(file.is_relative_to, ("/proc", "/sys", "/etc", sysconfig.get_path("stdlib"))))
+    return file.is_file() and not (installed or system or file.suffix == ".py")
 
 
 def _top(import_path: str) -> str:

@@ -27,6 +27,7 @@ from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.sequential import more_seeds
 from spgd.study.solvers import plan_solvers
 from spgd.study.tuning import sobol_points
+from spgd.study.validation import refusal
 from spgd.testbeds import convex
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 from spgd.training.schedule import UNSCHEDULABLE
@@ -88,11 +89,7 @@ def _plan_testbed(params: Params, name: str, block: Block) -> PlannedTestbed:
         if block.recipe.is_scheduled:
             raise UserError(f"{block.key}.schedule: {(method.base or method).name} {UNSCHEDULABLE}")
     better = {metric: each.better for metric, each in METRICS.items()} | testbed.better
-    if block.goal != Goal() and testbed.compared[0] not in tasks[0].scores:
-        raise UserError(
-            f"{block.key}: target and budgets need a main metric that is scored during training, "
-            f"which {testbed.compared[0]} is not; allowed: null"
-        )
+    _check_goal(block, tasks)
     return PlannedTestbed(
         name=name,
         kind=block.key if is_built_in(block.key) else "",
@@ -153,6 +150,18 @@ def _plan_task(
         target=block.goal.target_of(task.name),
         budgets=block.goal.budgets_of(task.name, block.recipe.decays),
     )
+
+
+def _check_goal(block: Block, tasks: list[PlannedTask]) -> None:
+    metric = metric_of(block.testbed.compared[0])
+    if block.goal != Goal() and metric.name not in tasks[0].scores:
+        raise UserError(
+            f"{block.key}: target and budgets need a main metric that is scored during training, "
+            f"which {metric.name} is not; allowed: null"
+        )
+    for task in tasks:
+        if is_built_in(block.key) and metric.is_rate and not 0 <= (task.target or 0) <= 1:
+            raise refusal(f"{block.key}.target", task.target, "a share from 0 to 1")
 
 
 def _problem_path(name: str, testbed: Testbed) -> str:

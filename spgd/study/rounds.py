@@ -228,7 +228,7 @@ class TaskCells:
         wanted = " and ".join(f"val_{name}" for name in sorted(test))
         source = (
             "have datasets return a validation set too"
-            if "sample" in names
+            if "sample_digest" in names
             else f"have prepare return {wanted}"
         )
         remedy = (

@@ -154,7 +154,7 @@ class Settings(Testbed, Hyperparameters):
         with np.load(self.sources()[0].path) as text:
             tokens, characters = text["tokens"], text["characters"]
         train, test = np.split(tokens, [int((1 - self.test_share) * len(tokens))])
-        facts = {"vocabulary": np.array(len(characters)), "contiguous": np.array(True)}
+        facts = {"vocabulary": np.array(len(characters)), "is_sequence": np.array(True)}
         return facts | {"train_y": train, "test_y": test}
 
     def _size(self) -> Size:

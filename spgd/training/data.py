@@ -51,9 +51,9 @@ def validation_split(arrays: Arrays, share: float) -> Arrays:
 def _held_out(arrays: Arrays, rows: int, share: float) -> tuple[Any, Any]:
     """The rows to validate on and the others, split as the test part was."""
     count = max(1, int(share * rows))
-    if "contiguous" in arrays:
+    if "is_sequence" in arrays:
         return slice(-count, None), slice(-count)
-    _, groups = np.unique(arrays.get("groups", np.arange(rows)), return_inverse=True)
+    _, groups = np.unique(arrays.get("row_groups", np.arange(rows)), return_inverse=True)
     ranks = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1))[groups]
     order = np.argsort(ranks, kind="stable")
     # Up to the end of a group, but never the last.

@@ -172,7 +172,7 @@ def test_images_are_measured_when_asked(monkeypatch):
         layers = [torch.nn.Conv2d(channels, 4, 8), torch.nn.Tanh(), torch.nn.Flatten()]
         return torch.nn.Sequential(*layers, torch.nn.Linear(4, classes))
 
-    monkeypatch.setitem(IMAGE_MODELS, "cifar-resnet18", small_network)
+    monkeypatch.setitem(IMAGE_MODELS, "small-cnn", small_network)
     assert not plan().testbeds["images"].tasks[0].curvature
     changes = TINY_IMAGES | {"curvature.tasks": "all", "images.seeds": [0, 1]}
     rows = curvature("images", "sgd", changes, {"digit-images": tiny_images()})[0]

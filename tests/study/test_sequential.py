@@ -10,6 +10,8 @@ from support import NO_CONTROLS, plan, updated
 
 from spgd import paths
 from spgd.analysis.cells import cells_table, extra_cells_table
+from spgd.analysis.speedups import speedups_table
+from spgd.analysis.times import times_table
 from spgd.analysis.views import compare_views
 from spgd.errors import UserError
 from spgd.reporting.terminal import summary_text
@@ -82,7 +84,7 @@ def test_a_broken_baseline_neither_sets_the_headline_nor_takes_the_controls():
     study, _, paired, verdicts = judged("moons", changes | {"moons.steps": 60})
     (headline,) = verdicts.query("headline == 1").itertuples()
     assert (headline.baseline, headline.noise_floor >= 0) == ("adam", True)
-    text = summary_text(study, paired, verdicts)
+    text = summary_text(study, paired, verdicts, speedups_table(study, times_table(study)))
     for line in ("with Adam as the baseline", "compute: not needed on moons", "measured on moons"):
         assert line in text
 
@@ -90,6 +92,6 @@ def test_a_broken_baseline_neither_sets_the_headline_nor_takes_the_controls():
 def test_the_verdict_on_rosenbrock_shows_who_diverged():
     changes = {"functions.names": ["rosenbrock"], "functions.dimensions": [10]}
     study, _, paired, verdicts = judged("functions", changes | {"optimizers": ["adam", "spgd"]})
-    text = summary_text(study, paired, verdicts)
+    text = summary_text(study, paired, verdicts, speedups_table(study, times_table(study)))
     assert "SPGD diverged in 7 of 30 runs, and Adam in none." in text
     assert verdicts.query("headline == 1")["verdict"].tolist() == ["undecided"]

@@ -13,6 +13,7 @@ from spgd.training.stacks import Stack
 from spgd.training.trainer import build_problem, train_stack
 
 RESNET = models.cifar_resnet18
+TINY_RESNET = TINY_IMAGES | {"images.model": "cifar-resnet18"}
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def watch(monkeypatch):
             return built[-1]
 
         monkeypatch.setitem(models.IMAGE_MODELS, "cifar-resnet18", watched_resnet)
-        changes = TINY_IMAGES | changes | {"images.seeds": [seed]}
+        changes = TINY_RESNET | changes | {"images.seeds": [seed]}
         (traces,) = trained("images", optimizer, changes, {"digit-images": tiny_images()}).values()
         return traces, built[-1], batches
 
@@ -153,7 +154,7 @@ def test_compiling_once_serves_all_cells_and_passes_its_check(capsys, device):
         pytest.skip("torch compiles no bfloat16 for this card")
 
     def losses(compile):
-        changes = TINY_IMAGES | {"images.precision": "bfloat16", "images.lr": 1e-4}
+        changes = TINY_RESNET | {"images.precision": "bfloat16", "images.lr": 1e-4}
         changes |= {"device": device, "images.compile": compile}
         (traces,) = trained("images", "spgd", changes, {"digit-images": tiny_images()}).values()
         return traces["loss"]

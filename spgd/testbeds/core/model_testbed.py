@@ -20,6 +20,7 @@ from spgd.errors import UserError, explain
 from spgd.optim.precision import PRECISIONS
 from spgd.store.arrays import Arrays
 from spgd.store.digests import content_digest
+from spgd.store.loading import recorder
 from spgd.study.rules import Steps, one_of
 from spgd.testbeds.core.network import Batch, Network, Objective, chosen_precision, moved
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
@@ -52,7 +53,7 @@ class DatasetNetwork(Network):
     ) -> None:
         (arrays,), (settings, self.datasets, sample) = data, _load(self.testbed, json.dumps(own))
         self.steps, self.device, self.collate = steps, device, settings.collate
-        if sample != arrays["sample"]:
+        if sample != arrays["sample_digest"]:
             raise UserError(
                 f"{settings.file.name}: datasets() no longer gives the examples that were "
                 "prepared; return the files that it reads from files()"
@@ -120,7 +121,7 @@ class ModelTestbed(Testbed, Hyperparameters):
         _, datasets, sample = _load(type(self), json.dumps(self._own_settings()))
         names = ("train", "val", "test") if len(datasets) == 3 else ("train", "test")
         files = [content_digest(paths.locate(file)) for file in self.files()]
-        return {"sample": np.array(sample), "files": np.array(" ".join(files))} | {
+        return {"sample_digest": np.array(sample), "files": np.array(" ".join(files))} | {
             f"{name}_y": np.stack(np.broadcast_arrays(number, np.arange(len(dataset))), axis=1)
             for number, (name, dataset) in enumerate(zip(names, datasets, strict=True))
         }
@@ -141,7 +142,8 @@ def _load(kind: type[ModelTestbed], own: str) -> tuple[ModelTestbed, Sequence[An
     settings, name = object.__new__(kind), kind.file.name
     vars(settings).update(json.loads(own))
     try:
-        datasets: Any = settings.datasets()
+        with recorder.noting_files():
+            datasets: Any = settings.datasets()
         if not (isinstance(datasets, list | tuple) and len(datasets) in (2, 3)):
             raise UserError(f"{name}: datasets() must return (train, test) or (train, val, test)")
         if not all(hasattr(each, "__getitem__") and len(each) for each in datasets):
