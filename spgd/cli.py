@@ -14,7 +14,6 @@ from spgd.project.create import create_project
 from spgd.project.stage import run_stage
 from spgd.running import executors
 from spgd.running.launch import enter_study, launch_study, pack_study
-from spgd.tracking import location
 
 SLURM_OPTIONS = ("partition", "account", "minutes", "gpus", "cpus", "memory")
 
@@ -66,29 +65,16 @@ def compare(arguments: argparse.Namespace) -> None:
     compare_results(arguments)
 
 
+def sweep(arguments: argparse.Namespace) -> None:
+    from spgd.project.sweep import run_sweep
+
+    run_sweep(arguments.settings, arguments.against, arguments.tuned)
+
+
 def ui(arguments: argparse.Namespace) -> None:
-    uri = location.chosen_uri()
-    if uri and uri.startswith("http"):
-        print("MLFLOW_TRACKING_URI names a server, which has its own UI: open that address.")
-        return
-    if uri is None:
-        if not location.database().exists():
-            raise UserError(f"{location.database()} does not exist yet; run `dvc repro` first")
-        location.follow_move()
-    print(
-        f"\nThe MLflow UI is starting at http://127.0.0.1:{arguments.port}; Ctrl-C stops it.\n"
-        'On a first visit, choose "Model training" at the top left.\n',
-        flush=True,
-    )
-    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
-    command += [f"--port={arguments.port}", "--no-serve-artifacts"]
-    # In the environment, a password in the address stays out of the process list.
-    settings = {
-        "MLFLOW_BACKEND_STORE_URI": uri or location.sqlite_uri(location.database()),
-        "MLFLOW_DEFAULT_ARTIFACT_ROOT": location.artifacts().as_uri(),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    os.execve(sys.executable, command, os.environ | settings)
+    from spgd.tracking.ui import serve_ui
+
+    serve_ui(arguments.port)
 
 
 def port(text: str) -> int:
@@ -168,6 +154,14 @@ def add_compare(command: argparse.ArgumentParser) -> None:
     command.set_defaults(run=compare)
 
 
+def add_sweep(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("settings", nargs="+", metavar="KEY=VALUES", help="one or two; a bare KEY runs nothing new")
+    add("--against", metavar="OPTIMIZER", help="default: each testbed's strongest baseline")
+    add("--tuned", action="store_true", help="draw the tuned runs, not those as configured")
+    command.set_defaults(run=sweep)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="spgd", description="Paired comparisons of optimizers.")
     parser.add_argument("--version", action="version", version=f"spgd {__version__}")
@@ -179,6 +173,7 @@ def main() -> None:
     add_bundles(commands.add_parser)
     add_check(commands.add_parser("check", help="test and time training on this machine's GPU"))
     add_compare(commands.add_parser("compare", help="judge results from a file or from MLflow"))
+    add_sweep(commands.add_parser("sweep", help="run and draw an experiment for each value"))
     browse = commands.add_parser("ui", help="open the tracked runs in the MLflow UI, on 127.0.0.1")
     browse.add_argument("--port", type=port, default=5000, help="default: %(default)s")
     browse.set_defaults(run=ui)

@@ -30,6 +30,7 @@ CURVE_PLOTS = Path("plots/curves")
 DELTA_PLOT = Path("plots/deltas.csv")
 VALIDATION_PLOT = Path("plots/validation.csv")
 FIGURES = Path("plots/figures")
+SWEEPS = Path("plots/sweeps")
 REPORT = Path("report")
 TRACKING = Path("mlruns")
 RECEIPT = TRACKING / "receipt"

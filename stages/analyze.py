@@ -8,6 +8,7 @@ import sys
 
 from spgd import paths
 from spgd.analysis.cells import cells_table, extra_cells_table
+from spgd.analysis.labels import Labels
 from spgd.analysis.plot_data import curve_table, delta_table, validation_table
 from spgd.analysis.speedups import speedups_table
 from spgd.analysis.summary import summarise
@@ -39,10 +40,12 @@ def main() -> None:
     write_json(paths.SUMMARY, summarise(study, cells, paired, verdicts, speedups))
 
     write_table(paths.DELTA_PLOT, delta_table(study, paired), digits=4)
-    write_table(paths.VALIDATION_PLOT, validation_table(study), digits=5)
+    labels = Labels.of(study)
+    write_table(paths.VALIDATION_PLOT, labels.coloured(validation_table(study)), digits=5)
     for name, testbed in study.testbeds.items():
         if testbed.tasks[0].problem:
-            write_table(paths.CURVE_PLOTS / f"{name}.csv", curve_table(testbed), digits=4)
+            curves = labels.coloured(curve_table(testbed))
+            write_table(paths.CURVE_PLOTS / f"{name}.csv", curves, digits=4)
 
 
 if __name__ == "__main__":

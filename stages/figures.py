@@ -6,12 +6,12 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from spgd import paths
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import read_metrics
 from spgd.project.stage import run_stage
 from spgd.reporting.figures import STUDY_FIGURES, drawings
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import save
-from spgd.reporting.labels import Labels
 from spgd.running.workers import Job, Slot, run_jobs, usable_cores
 from spgd.store.arrays import read_groups
 from spgd.study.plan import read_study

@@ -16,7 +16,8 @@ def main() -> None:
     # DVC leaves a persistent output in place, and an old PDF must not outlive its numbers.
     for name in ("report.pdf", paths.DEPFILE):
         (paths.REPORT / name).unlink(missing_ok=True)
-    shutil.rmtree(paths.REPORT / "figures", ignore_errors=True)
+    for name in ("figures", "tables", "text"):
+        shutil.rmtree(paths.REPORT / name, ignore_errors=True)
     write_report(text, paths.FIGURES, paths.REPORT)
 
     if missing := build_pdf(paths.REPORT / "report.tex"):

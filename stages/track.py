@@ -1,5 +1,7 @@
 """Bring MLflow up to date with the result files."""
 
+from itertools import chain
+
 from spgd import paths
 from spgd.analysis.metrics import read_metrics
 from spgd.project.stage import run_stage
@@ -8,20 +10,24 @@ from spgd.store.files import write_json
 from spgd.store.sources import write_depfile
 from spgd.study.plan import read_study
 from spgd.tracking import location
-from spgd.tracking.contents import STUDIES, cell_records, origin_tags, study_record
+from spgd.tracking.contents import REPORTS_HOLD, Experiment, cell_records, origin_tags, study_record
+from spgd.tracking.run import REPORTS
 from spgd.tracking.store import open_store
 
 
 def main() -> None:
     study, tags = read_study(), origin_tags()
     experiments = cell_records(study, read_metrics(), tags)
-    keys = [record.key for records in experiments.values() for record in records]
-    experiments[STUDIES] = [study_record(study, keys, tags)]
+    keys = [record.key for each in experiments.values() for record in each.records]
+    experiments[REPORTS] = Experiment(REPORTS_HOLD, [study_record(study, keys, tags)])
 
     with open_store() as store, progress_bar("MLflow") as report:
-        runs = (run for name, records in experiments.items() for run in store.log(name, records))
-        for done, _ in enumerate(runs):
+        logs = (
+            store.log(name, each.records, each.description) for name, each in experiments.items()
+        )
+        for done, _ in enumerate(chain.from_iterable(logs)):
             report(done / len(keys))
+        store.end_abandoned_runs()
     write_json(paths.RECEIPT / "cells.json", len(keys))
     write_depfile(paths.RECEIPT, location.sources())
 

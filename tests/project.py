@@ -199,7 +199,7 @@ class Project:
 
         return MlflowClient(sqlite_uri(self.root / "mlruns/mlflow.db"))
 
-    def runs(self, pattern="spgd/(?!reports)[^/]+"):
+    def runs(self, pattern="spgd/(?!reports|controls)[^/]+"):
         """The MLflow runs of some experiments; by default, of those that hold cells.csv's cells."""
         experiments = self.mlflow.search_experiments()
         ids = [each.experiment_id for each in experiments if re.fullmatch(pattern, each.name)]

@@ -8,6 +8,7 @@ import pandas as pd
 from spgd.analysis import diagnostics
 from spgd.store.arrays import Arrays
 from spgd.study.cell import PlannedTask
+from spgd.study.outcome import divergence_step
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.sequential import judged_columns
 
@@ -51,6 +52,9 @@ COLUMNS = [
     "success_below",
     "test_loss",
     "timing",
+    "plateau_steps",
+    "resting_steps",
+    "diverged_step",
 ]
 
 
@@ -80,8 +84,17 @@ def cell_metrics(testbed: PlannedTestbed, task: PlannedTask, cell: Arrays) -> di
     episodes = diagnostics.stagnation_episodes(cell["grad_norm"], testbed.settings["eps"])
     gradient_evals = int(cell["gradient_evals"])
     counts = ("phases", "accepted", "forward_evals", "weights", "train_size", "test_size")
+    judged, losses = judged_columns(testbed, task, cell), cell["loss"]
+    stuck_until = len(losses) if judged.get("escaped") == 0 else judged.get("escape_step", 0)
+    stagnant = cell["grad_norm"] < testbed.settings["eps"]
+    plateau = diagnostics.plateau_steps(stagnant, losses, stuck_until)
+    # Where only its last weights or scores overflowed, that is the end.
+    failed_at = divergence_step(losses) if judged["status"] == "diverged" else np.nan
     return {
-        **judged_columns(testbed, task, cell),
+        **judged,
+        "plateau_steps": plateau,
+        "resting_steps": episodes.sum() - plateau,
+        "diverged_step": len(losses) if failed_at is None else failed_at,
         "stagnation_episodes": len(episodes),
         "stagnation_longest": episodes.max(initial=0),
         "stagnant_steps": episodes.sum(),

@@ -22,15 +22,20 @@ class Curve:
         return self.values.mean(axis=0)
 
 
-def curve(run: Run, name: str, points: int) -> Curve:
-    """At most `points` points of a per-step trace, of a score, or of the running minimum."""
-    steps = np.arange(run.traces["loss"].shape[1])
+def curve(run: Run, name: str, points: int, end: int | None = None) -> Curve:
+    """At most `points` points of a per-step trace, of a score, or of the running minimum.
+
+    With `end`, they are spread over the steps before that one.
+    """
+    steps = np.arange(run.traces["loss"].shape[1])[: end or None]
     if name == BEST:
         return _sample(steps, running_minimum(run.traces["loss"]), points)
     if SCORE + name in run.traces:
-        steps = run.traces["score_steps"][0]
-        return _sample(steps, _until_divergence(run, steps, run.traces[SCORE + name]), points)
-    values = _until_divergence(run, steps, run.traces[name])
+        scored = run.traces["score_steps"][0]
+        steps = scored[scored < end] if end else scored
+        values = run.traces[SCORE + name][:, : len(steps)]
+        return _sample(steps, _until_divergence(run, steps, values), points)
+    values = _until_divergence(run, steps, run.traces[name][:, : len(steps)])
     if run.traces["steps_per_epoch"][0] == 1:
         return _sample(steps, values, points)
     # One minibatch says little, so average over windows.

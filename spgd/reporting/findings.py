@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.views import TUNED
-from spgd.reporting.labels import Labels
 from spgd.study.cell import PlannedTask
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.verdicts.family import VERDICTS
@@ -25,19 +25,31 @@ class Findings:
     paired: pd.DataFrame
     curvature: pd.DataFrame
     tuned: pd.DataFrame
+    tuned_cells: pd.DataFrame
 
     @classmethod
     def of(cls, study: Study, name: str, metrics: Metrics) -> "Findings":
         own = metrics.of(name)
         tuned = own.extra_paired[own.extra_paired["view"] == TUNED]
-        return cls(study, study.testbeds[name], own.cells, own.paired, own.curvature, tuned)
+        tuned_cells = own.extra_cells[own.extra_cells["variant"] == TUNED]
+        # Elsewhere the curvature says nothing about being stuck.
+        stationary = own.curvature[own.curvature["stationary"] == 1].dropna(subset="label")
+        tables = (own.cells, own.paired, stationary, tuned, tuned_cells)
+        return cls(study, study.testbeds[name], *tables)
+
+    @property
+    def leading_cells(self) -> pd.DataFrame:
+        """Those that each task's main verdicts rest on."""
+        untuned = self.cells[~self.cells["task"].isin(self.tuned_cells["task"])]
+        parts = (self.tuned_cells, untuned.assign(variant=""))
+        return pd.concat([each for each in parts if len(each)])
 
     @property
     def labels(self) -> Labels:
         return Labels.of(self.study)
 
     def only(self, task: PlannedTask) -> "Findings":
-        tables = (self.cells, self.paired, self.curvature, self.tuned)
+        tables = (self.cells, self.paired, self.curvature, self.tuned, self.tuned_cells)
         own = (table[table["task"] == task.name] for table in tables)
         return Findings(self.study, replace(self.testbed, tasks=[task]), *own)
 
@@ -100,6 +112,15 @@ class Findings:
         return (
             self.curvature.loc[self.curvature["point"] == point, "label"].value_counts().to_dict()
         )
+
+    def stagnation(self) -> dict[str, dict[str, float]]:
+        """For each kind, each optimizer's mean number of stagnant steps, unless that is 0."""
+        means = self.cells.groupby("optimizer", sort=False)[
+            ["plateau_steps", "resting_steps"]
+        ].mean()
+        return {
+            str(kind): own[own >= 0.5].round().astype(int).to_dict() for kind, own in means.items()
+        }
 
     def acceptance(self) -> dict[str, float]:
         """The scoring optimizers' mean acceptance rates, over the cells that did not diverge."""

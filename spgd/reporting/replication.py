@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
+from spgd.analysis.labels import Labels
 from spgd.reporting.document.markdown import bold, markdown_table
-from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE
 from spgd.study.metric import metric_of
 

@@ -4,18 +4,19 @@ import shutil
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from spgd.analysis import ablation
+from spgd.analysis.labels import Labels, function_label
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.replication import replicate
 from spgd.analysis.saddle import closed_form_table
 from spgd.analysis.views import headlines, on_main_metric
-from spgd.reporting import numbers, tables, verdict_tables, wording
+from spgd.reporting import appendix, numbers, tables, verdict_tables, wording
 from spgd.reporting.document import markdown
 from spgd.reporting.document.html import HtmlWriter
 from spgd.reporting.document.latex import LatexWriter
 from spgd.reporting.findings import Findings
-from spgd.reporting.labels import Labels, function_label
 from spgd.reporting.replication import replication_table
 from spgd.store.files import atomic_write, write_text
 from spgd.study.metric import metric_of
@@ -26,7 +27,12 @@ _TEMPLATES = PackageLoader("spgd.reporting")
 
 
 def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
-    labels = Labels.of(study)
+    labels, later = Labels.of(study), list[Markup]()
+
+    def to_appendix(text: Markup, title: str) -> str:
+        later.append(Markup(f"## {markdown.escape(title)}\n\n{text}\n"))
+        return ""
+
     # Every value is escaped for Markdown; autoescape is what marks a macro's output as exempt.
     environment = Environment(
         loader=_TEMPLATES,
@@ -45,11 +51,14 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
         "count_of": numbers.count,
         "listed": numbers.listed,
         "verdicts": count_verdicts,
+        "to_appendix": to_appendix,
     }
     environment.globals |= {
         "study": study,
         "labels": labels,
         "tables": tables,
+        "appendix": appendix,
+        "later": later,
         "wording": wording,
         "verdict_tables": verdict_tables,
         "closed_form_table": closed_form_table,
@@ -74,14 +83,21 @@ def report_markdown(study: Study, metrics: Metrics, figures: Path) -> str:
 
 
 def write_report(text: str, figures: Path, folder: Path) -> None:
-    """Write report.tex with the figures that it includes, and the self-contained report.html."""
+    """Write report.tex with its figures and tables, and the self-contained report.html."""
     document = markdown.parse(text)
     pages = Environment(loader=_TEMPLATES, undefined=StrictUndefined, comment_start_string="<#")
-    for kind, writer in (("tex", LatexWriter(document)), ("html", HtmlWriter(document, figures))):
+    latex = LatexWriter(document)
+    for kind, writer in (("tex", latex), ("html", HtmlWriter(document, figures))):
         page = pages.get_template(f"page.{kind}.j2")
         write_text(
             folder / f"report.{kind}", page.render(body=writer.write(document), writer=writer)
         )
+    for name, table in latex.tables.items():
+        write_text(folder / "tables" / f"{name}.tex", table)
+    for name, words in latex.pictures.items():
+        from spgd.reporting.fonts import write_text_picture
+
+        write_text_picture(words, folder / "text" / f"{name}.pdf")
     for figure in figures.glob("*.pdf"):
         with atomic_write(folder / "figures" / figure.name) as draft:
             shutil.copyfile(figure, draft)

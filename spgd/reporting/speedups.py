@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.speedups import NOT_COMPARABLE
 from spgd.reporting import wording
-from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import interval, measured, significant
 from spgd.study.metric import metric_of
 

@@ -1,8 +1,6 @@
 """The report's tables, as Markdown."""
 
-import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,22 @@ from spgd.analysis.ablation import cheapest_near_best, grid_table
 from spgd.reporting import wording
 from spgd.reporting.document.markdown import bold, escape, markdown_table
 from spgd.reporting.findings import Findings
-from spgd.reporting.numbers import measured, p_value, paired_delta, setting, significant
-from spgd.reporting.verdict_tables import verdict
+from spgd.reporting.numbers import measured, p_value, setting, significant
+from spgd.reporting.verdict_tables import SYMBOLS, verdict
 from spgd.study.cell import PlannedTask
 from spgd.study.metric import metric_of
 from spgd.verdicts.paired import FAILURES
 
 Row = dict[str, str]
 
-MAX_LISTED_SEEDS = 5
-_STAGNATION = ("stagnation_episodes", "long_episodes", "stagnation_longest", "stagnant_steps")
+_STAGNATION = (
+    "stagnation_episodes",
+    "long_episodes",
+    "stagnation_longest",
+    "stagnant_steps",
+    "plateau_steps",
+    "resting_steps",
+)
 _DIVERGED = (
     "† Seeds that diverged. They keep what they had reached, and their counts include the steps "
     "that followed. In a compared metric they count as in the verdicts: as a score of 0, or ten "
@@ -49,8 +53,9 @@ def setup(found: Findings) -> Markup:
             "$k$": found.argument(task, "iter_p"),
         }
         values |= {
-            escape(f"{found.labels.optimizer(name)}'s ") + Markup(r"$\eta$"): arguments.get("lr")
+            escape(f"{found.labels.optimizer(name)}'s ") + Markup(symbol): arguments.get(argument)
             for name, arguments in task.arguments.items()
+            for argument, symbol in SYMBOLS.items()
             if name in found.labels.custom
         }
         used: Row = {
@@ -121,8 +126,8 @@ def paired(found: Findings, columns: Sequence[str]) -> Markup:
     notes = {
         "In brackets: what would settle it.": shown["needs"].notna().any(),
         "Failures are the candidate's, and then the baseline's.": has_failures,
-        "Deltas and the noise floor are differences, also where the effect is a ratio.": (
-            shown["scale"] == "ratio"
+        "The noise floor is a difference, also where the effect is a ratio.": (
+            (shown["scale"] == "ratio") & shown["noise_floor"].notna()
         ).any(),
     }
     note = " ".join(text for text, applies in notes.items() if applies)
@@ -157,9 +162,6 @@ def _across(found: Findings, entry: Callable[[pd.DataFrame], str]) -> list[Row]:
 
 
 def _comparison(found: Findings, row: Any) -> Row:
-    deltas = np.array(json.loads(row.deltas), dtype=float)
-    delta = partial(paired_delta, row=row)
-
     return {
         "Baseline": found.labels.optimizer(row.baseline),
         "Verdict": verdict(row),
@@ -168,7 +170,6 @@ def _comparison(found: Findings, row: Any) -> Row:
         "Noise floor": measured(row.noise_floor, row.metric),
         "Wins": f"{row.wins}/{row.n}",
         Markup("Holm's $p$"): p_value(row.p_holm),
-        **({"Deltas": ", ".join(map(delta, deltas))} if row.n <= MAX_LISTED_SEEDS else {}),
     }
 
 

@@ -3,10 +3,10 @@
 import pandas as pd
 from tabulate import tabulate
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.speedups import requested
 from spgd.analysis.views import controls, headlines, leading
 from spgd.reporting import wording
-from spgd.reporting.labels import Labels
 from spgd.reporting.speedups import speedup_rows
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study

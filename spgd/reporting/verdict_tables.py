@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.speedups import requested
 from spgd.analysis.views import (
@@ -18,7 +19,6 @@ from spgd.analysis.views import (
 )
 from spgd.reporting import wording
 from spgd.reporting.document.markdown import bold, markdown_table
-from spgd.reporting.labels import Labels
 from spgd.reporting.numbers import NO_VALUE, gain, measured, setting
 from spgd.reporting.speedups import speedup_rows
 from spgd.study.metric import metric_of
@@ -26,6 +26,7 @@ from spgd.study.plan import Study
 from spgd.verdicts.scales import count_runs
 
 Row = dict[str, str]
+SYMBOLS = {"lr": r"$\eta$", "amp": "$a$", "n_p": "$n_p$", "iter_p": "$k$"}
 _TITLES = {TUNED: "Tuned", CONFIGURED: "Untuned", EQUAL_COMPUTE: "Equal compute"}
 
 
@@ -36,7 +37,7 @@ def verdict(row: Any) -> str:
 
 
 def answer(headlines: pd.DataFrame, labels: Labels) -> Markup:
-    """The first page's table: each testbed's verdict against its strongest baseline."""
+    """Each testbed's verdict against its strongest baseline."""
     rows = [
         {"Testbed": row.testbed, "Metric": metric_of(row.metric).label}
         | {"Against": labels.optimizer(row.baseline), "Settings": row.tuning}
@@ -103,8 +104,7 @@ def speedups(study: Study, table: pd.DataFrame, labels: Labels) -> Markup:
 def chosen_settings(study: Study, metrics: Metrics, labels: Labels) -> Markup:
     """Where each seed has its own settings, their median."""
     key, rows = ["testbed", "task", "optimizer"], []
-    symbols = {"lr": r"$\eta$", "amp": "$a$", "n_p": "$n_p$", "iter_p": "$k$"}
-    symbols = {name: Markup(symbol) for name, symbol in symbols.items()}
+    symbols = {name: Markup(symbol) for name, symbol in SYMBOLS.items()}
     spread = metrics.trials.loc[:, "lr":].groupby([metrics.trials[name] for name in key]).nunique()
     varied = list(spread.columns[spread.max() > 1])
     heads = dict.fromkeys(name.removeprefix("base.") for name in varied)
@@ -159,7 +159,7 @@ def _tried(value: float | str) -> str:
 def _points(points: pd.DataFrame) -> str:
     if points.empty:
         return NO_VALUE
-    names = points["label"] + np.where(points["stationary"], "", "*")
+    names = points["label"]
     if len(points) == 1:
         ends = (f"{points[end].item():.2g}".replace("-", "−") for end in ("smallest", "largest"))
         return f"{names.item()} ({', '.join(ends)})"

@@ -36,6 +36,16 @@ def bounds(row: Any) -> str:
     return interval(next(ends), next(ends), lambda each: gain(each, row.scale, unit=False))
 
 
+def amount(row: Any) -> str:
+    """The effect as the end of a sentence: "its loss is …"."""
+    size = effect(row).lstrip("+−")
+    if row.scale == "ratio":
+        return f"{size.removesuffix('×')} times as high" if row.gain else "the same"
+    return (
+        f"{size} {'higher' if _sign(row) * row.gain > 0 else 'lower'}" if row.gain else "the same"
+    )
+
+
 def failures(row: Any) -> str:
     """The candidate's, and then the baseline's."""
     counts = {how: _failed(row, how) for how in ("diverged", "censored")}

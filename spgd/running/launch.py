@@ -21,7 +21,7 @@ def launch_study(options: dict[str, Any], dry_run: bool) -> None:
     tools = ("sbatch", "squeue", "scancel")
     if options.get("slurm") and not dry_run and not all(map(shutil.which, tools)):
         raise UserError("--slurm: Slurm's commands are not on this machine's PATH")
-    _set_up(options)
+    set_up_dvc(options)
     if not dry_run:
         os.execv(sys.executable, REPRO)
     _after_preparing("stages.train", "--dry-run")
@@ -29,7 +29,7 @@ def launch_study(options: dict[str, Any], dry_run: bool) -> None:
 
 def pack_study(folder: Path) -> None:
     enter_study()
-    _set_up({"gpus": 1})
+    set_up_dvc({"gpus": 1})
     _after_preparing("spgd.running.bundle", str(folder))
 
 
@@ -39,7 +39,7 @@ def enter_study() -> None:
         raise UserError("there is no study in this folder; `spgd init FOLDER` makes one")
 
 
-def _set_up(options: dict[str, Any]) -> None:
+def set_up_dvc(options: dict[str, Any]) -> None:
     if set_aside_if_damaged():
         print(f"dvc.lock could not be read, and has been moved to {SET_ASIDE}.", flush=True)
     os.environ[executors.VARIABLE] = json.dumps(options)

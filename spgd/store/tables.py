@@ -1,6 +1,7 @@
 """Our own CSV files."""
 
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from spgd.store.files import write_text
 _NAMES = ["testbed", "task", "optimizer", "candidate", "baseline", "metric"]
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path | TextIO) -> pd.DataFrame:
     """Only an empty field is a missing value."""
     texts = dict.fromkeys([*_NAMES, "torch", "needs"], str)
     table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=texts)

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from mlflow.entities import Experiment
 
-from spgd.tracking.run import KEY_TAG, Record
+from spgd.tracking.run import ENDED, KEY_TAG, Record
 
 _COLUMNS = {
     "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time "
@@ -36,11 +36,12 @@ def add_finished_runs(
         query = """SELECT value, run_uuid, status FROM runs JOIN tags USING (run_uuid)
             WHERE experiment_id = ? AND lifecycle_stage = 'active' AND key = ?"""
         found = store.execute(query, (experiment.experiment_id, KEY_TAG)).fetchall()
-        finished = {key: run_id for key, run_id, status in found if status == "FINISHED"}
+        finished = {key: run_id for key, run_id, status in found if status in ENDED}
         known = {key for key, *_ in found}
         new = {each.key: each for each in records if each.key not in known and not each.artifacts}
         # A millisecond apart, so that the UI lists them in order.
-        for start, record in enumerate(new.values(), time.time_ns() // 10**6 - len(new)):
+        longest = max((each.milliseconds for each in new.values()), default=0)
+        for start, record in enumerate(new.values(), time.time_ns() // 10**6 - len(new) - longest):
             finished[record.key] = run_id = uuid4().hex
             for table, rows in _rows(record, run_id, start, experiment):
                 names = _COLUMNS[table].split()
@@ -60,9 +61,10 @@ def _rows(
     record: Record, run_id: str, start: int, experiment: Experiment
 ) -> Iterator[tuple[str, list[tuple]]]:
     artifacts = f"{experiment.artifact_location}/{run_id}/artifacts"
-    identity = (run_id, record.name, "UNKNOWN", "", "", "unknown", "FINISHED", start, start, "")
-    yield "runs", [(*identity, "active", artifacts, experiment.experiment_id, None)]
-    yield "params", [(name, str(value), run_id) for name, value in record.params.items()]
+    identity = (run_id, record.name, "UNKNOWN", "", "", "unknown", record.status)
+    times = (start, start + record.milliseconds)
+    yield "runs", [(*identity, *times, "", "active", artifacts, experiment.experiment_id, None)]
+    yield "params", [(name, value, run_id) for name, value in record.params.items()]
     tags = record.tags | {KEY_TAG: record.key, "mlflow.runName": record.name}
     yield "tags", [(name, value, run_id) for name, value in tags.items()]
     points = [(name, y, start, run_id, step, False) for name, step, y in sorted(record.points)]

@@ -6,25 +6,36 @@ import os
 import subprocess
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from spgd import paths
 from spgd.analysis.cells import KEY
 from spgd.analysis.curves import curve
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
-from spgd.reporting.labels import Labels
 from spgd.store.files import read_json
 from spgd.store.results import SCORE, Run
+from spgd.study.cell import TUNED
 from spgd.study.plan import PlannedTestbed, Study
-from spgd.tracking.run import Record, cell_name, experiment_name
+from spgd.tracking.run import CONTROLS, Record, cell_name, experiment_name
 from spgd.verdicts.frames import SETTINGS
 
 CURVE_POINTS = 20
-STUDIES = "spgd/reports"
+REPORTS_HOLD = (
+    "A run for each report: its summary, with the report, figures and metrics as artifacts."
+)
 # These settings act only on the analysis, yet they change a cell's metrics.
 _ANALYSIS_SETTINGS = ("eps", "success_below", "escape_drop")
+# Timings vary, and the others follow from the rest.
+_NOT_IN_THE_KEY = ("train_seconds", "diverged_step", "plateau_steps", "resting_steps")
+
+
+class Experiment(NamedTuple):
+    description: str
+    records: list[Record]
 
 
 def origin_tags() -> dict[str, str]:
@@ -37,21 +48,24 @@ def origin_tags() -> dict[str, str]:
     return {name: value for name, value in tags.items() if value}
 
 
-def cell_records(study: Study, metrics: Metrics, tags: dict[str, str]) -> dict[str, list[Record]]:
-    """The records of each MLflow experiment."""
+def cell_records(study: Study, metrics: Metrics, tags: dict[str, str]) -> dict[str, Experiment]:
+    """By name. The UI lists the newest experiments first, so the main ones come last."""
     extra, labels = metrics.extra_cells, Labels.of(study)
-    experiments: dict[str, list[Record]] = {}
-    for variant in ("", *study.variants):
+    experiments: dict[str, Experiment] = {}
+    for variant in (*(each for each in study.variants if each != TUNED), "", TUNED):
         cells = extra[extra["variant"] == variant] if variant else metrics.cells
         rows = cells.set_index(KEY).to_dict("index")
-        for testbed in study.testbeds.values():
+        for testbed in reversed(study.testbeds.values()):
             for run in testbed.runs(variant=variant):
                 name = experiment_name(testbed.name, variant, run.task.name, run.task.data)
                 colour = {"mlflow.runColor": labels.colour(run.optimizer)}
-                experiments.setdefault(name, []).extend(_records(testbed, run, rows, tags | colour))
+                new = Experiment(_description(name, testbed, run), [])
+                experiments.setdefault(name, new).records.extend(
+                    _records(testbed, run, rows, tags | colour)
+                )
     # The UI charts the ten newest runs. This way they are the first seeds of every optimizer.
-    for records in experiments.values():
-        records.sort(key=lambda record: -record.params["seed"])
+    for experiment in experiments.values():
+        experiment.records.sort(key=lambda record: -int(record.params["seed"]))
     return experiments
 
 
@@ -89,23 +103,43 @@ def _records(
         # As tags, they reach `spgd compare` without making the cell a new run when they change.
         judged = {name: str(y) for name in SETTINGS if math.isfinite(y := numbers.pop(name))}
         points = [(name, 0, y) for name, y in numbers.items() if math.isfinite(y)]
-        outcome = {name: y for name, _, y in points if name != "train_seconds"}
-        for name, thinned in curves.items():
-            along = zip(thinned.steps.tolist(), thinned.values[cell].tolist(), strict=True)
-            points += [(f"curve/{name}", step, y) for step, y in along if math.isfinite(y)]
+        outcome = {name: y for name, _, y in points if name not in _NOT_IN_THE_KEY}
+        own, failed = curves, row["status"] == "diverged"
+        if failed and math.isfinite(end := numbers["diverged_step"]):
+            own = {name: curve(run, name, CURVE_POINTS, int(end)) for name in curves}
+        for name, thinned in own.items():
+            points += _points(f"curve/{name}", thinned.steps, thinned.values[cell])
         if (main := testbed.compared[0]) in scores:
-            made = run.evaluations[cell, curves[main].steps].astype(int).tolist()
-            along = zip(made, curves[main].values[cell].tolist(), strict=True)
-            points += [(f"by_evaluations/{main}", at, y) for at, y in along if math.isfinite(y)]
+            made = run.evaluations[cell, own[main].steps].astype(int)
+            points += _points(f"by_evaluations/{main}", made, own[main].values[cell])
         yield Record(
             # Training a cell again with the same settings and outcome does not make it new.
             key=_key([params, outcome], run.traces["loss"][cell].tobytes()),
-            name=cell_name(task.name, run.optimizer, seed),
+            name=cell_name(task.name, run.variant, run.optimizer, seed),
             params=params,
             points=points,
             live=str(run.traces["key"][cell]),
             tags=tags | run.provenance | judged | {"status": row["status"]},
+            seconds=float(run.traces["seconds"][cell]),
+            failed=failed,
         )
+
+
+def _points(name: str, steps: np.ndarray, values: np.ndarray) -> list[tuple[str, int, float]]:
+    along = zip(steps.tolist(), values.tolist(), strict=True)
+    return [(name, step, y) for step, y in along if math.isfinite(y)]
+
+
+def _description(name: str, testbed: PlannedTestbed, run: Run) -> str:
+    if name == CONTROLS:
+        return "Runs that check the verdicts, on all tasks: params.variant says which kind."
+    metric, data = testbed.compared[0], testbed.descriptions.get(run.task.data)
+    how = "tuned" if run.variant else "as configured"
+    return (
+        f"The testbed {testbed.name}{f', on {data}' if data else ''}. "
+        f"A run is one optimizer, {how}, with one seed. The main metric is {metric}. "
+        "A failed run has diverged."
+    )
 
 
 def _key(identity: Any, content: bytes) -> str:

@@ -16,9 +16,11 @@ from spgd import paths
 from spgd.errors import UserError
 from spgd.running.progress import Report
 from spgd.store.files import read_json
-from spgd.tracking.run import Record, cell_name, experiment_name
+from spgd.tracking.run import KEY_TAG, Record, cell_name, experiment_name
 
 PAUSE = 2
+LAST_WORDS = 15
+"""Seconds for the follower to end its runs."""
 
 
 class LiveCurves:
@@ -47,8 +49,11 @@ class LiveCurves:
 
     def __exit__(self, *_: object) -> None:
         if self.follower:
-            self.follower.kill()
-            self.follower.communicate()
+            try:
+                self.follower.communicate(timeout=LAST_WORDS)
+            except subprocess.TimeoutExpired:
+                self.follower.kill()
+                self.follower.wait()
 
 
 def _curves_since(moment: float) -> Iterator[tuple[Path, float]]:
@@ -58,34 +63,54 @@ def _curves_since(moment: float) -> Iterator[tuple[Path, float]]:
                 yield file, changed
 
 
-def _follow(since: float) -> None:
+def _follow(since: float, ended: threading.Event) -> None:
     """Whatever goes wrong here costs no training, and the `track` stage makes up for it."""
-    seen, complained = set[tuple[Path, float]](), False
-    while True:
-        for version in set(_curves_since(since)) - seen:
-            seen.add(version)
+    seen, complained, shown = set[tuple[Path, float]](), False, dict[str, Path]()
+    while not ended.is_set():
+        for file, _ in (versions := set(_curves_since(since)) - seen):
             try:
                 with suppress(FileNotFoundError):
-                    _show(read_json(version[0]))
+                    shown |= dict.fromkeys(_show(read_json(file)), file)
             except (UserError, OSError) as error:
                 if not complained:
                     print(f"No live curves for now. {error}", file=sys.stderr)
                 complained = True
-        time.sleep(PAUSE)
+        seen |= versions
+        ended.wait(PAUSE)
+    with suppress(UserError, OSError):
+        _end(shown)
 
 
-def _show(cells: list[dict]) -> None:
+def _show(cells: list[dict]) -> list[str]:
     from spgd.tracking.store import open_store
 
+    runs = []
     with open_store() as store:
         for cell in cells:
             identity = {name: cell[name] for name in ("testbed", "task", "optimizer", "seed")}
             points = [tuple(point) for point in cell["points"]]
-            name = cell_name(cell["task"], cell["optimizer"], cell["seed"])
+            name = cell_name(*(cell[k] for k in ("task", "variant", "optimizer", "seed")))
             experiment = experiment_name(*(cell[k] for k in ("testbed", "variant", "task", "data")))
-            store.show(experiment, Record("", name, identity, points, {}, live=cell["key"]))
+            runs.append(
+                store.show(experiment, Record("", name, identity, points, {}, live=cell["key"]))
+            )
+    return list(filter(None, runs))
+
+
+def _end(shown: dict[str, Path]) -> None:
+    """A cell that has finished has taken its file with it."""
+    if shown:
+        from spgd.tracking.store import open_store
+
+        with open_store() as store:
+            for run, file in shown.items():
+                if KEY_TAG not in store.client.get_run(run).data.tags:
+                    store.client.set_terminated(run, "KILLED" if file.exists() else "FINISHED")
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_follow, args=[float(sys.argv[1])], daemon=True).start()
+    arguments = (float(sys.argv[1]), ended := threading.Event())
+    (follower := threading.Thread(target=_follow, args=arguments, daemon=True)).start()
     sys.stdin.read()  # Until the training stage ends, in whatever way.
+    ended.set()
+    follower.join(LAST_WORDS)

@@ -1,12 +1,14 @@
 """Where runs are tracked."""
 
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from spgd import paths
+from spgd.errors import UserError
 from spgd.store.sources import Sources, fingerprints
 
 
@@ -43,4 +45,22 @@ def sqlite_uri(path: Path) -> str:
 
 def chosen_uri() -> str | None:
     """The store that the user prefers to the embedded one, if any."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or None
+    # A relative path would start in an experiment's temporary copy, and be deleted with it.
+    if uri and (found := re.fullmatch(r"sqlite(?:\+\w+)?:///([^?]+)(.*)", uri)):
+        return sqlite_uri(paths.workspace() / unquote(found[1])) + found[2]
+    if uri and not re.match(r"[\w+-]+:|databricks", uri):
+        return str(paths.workspace() / uri)
+    return uri
+
+
+def databricks_folder() -> str | None:
+    """Where the experiments go, if the store is Databricks. No default would be private."""
+    if not (chosen_uri() or "").startswith("databricks"):
+        return None
+    if not (folder := os.environ.get("SPGD_MLFLOW_FOLDER", "")).startswith("/"):
+        raise UserError(
+            "Databricks needs a folder for the experiments; set SPGD_MLFLOW_FOLDER to one that "
+            "exists, such as /Users/YOUR-ADDRESS"
+        )
+    return folder.rstrip("/")

@@ -10,6 +10,7 @@ from mlflow.entities import Run
 
 from spgd.errors import UserError
 from spgd.tracking import location
+from spgd.tracking.run import KEY_TAG, LIVE_TAG
 from spgd.tracking.store import all_runs, explained
 from spgd.verdicts.frames import SETTINGS
 
@@ -28,6 +29,8 @@ def read_experiments(names: list[str], metric: str, where: str = "") -> pd.DataF
                 known = ", ".join(each.name for each in client.search_experiments(max_results=12))
                 raise UserError(f"there is no MLflow experiment {name!r}; there are: {known}")
             runs += all_runs(client, experiment.experiment_id, where)
+    # What we showed of a cell that never finished is no result of any kind.
+    runs = [run for run in runs if KEY_TAG in run.data.tags or LIVE_TAG not in run.data.tags]
     for run in (run for run in runs if run.info.status in ("RUNNING", "SCHEDULED")):
         raise UserError(
             f"the run {run.info.run_name} has not ended; wait, or leave it out with --filter"

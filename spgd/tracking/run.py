@@ -1,14 +1,25 @@
 """A run as it is handed to the store."""
 
+import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from spgd.study.cell import TUNED
+
 KEY_TAG = "spgd.key"
 LIVE_TAG = "spgd.live"
+SHOWN_TAG = "spgd.shown"
+"""When a live run last got new points."""
+CONTROLS, REPORTS = "spgd/controls", "spgd/reports"
+ENDED = ("FINISHED", "FAILED")
+MAX_KEY, MAX_VALUE = 240, 6000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
     """A run to be logged. Records with the same key are the same run."""
 
@@ -22,12 +33,49 @@ class Record:
     """Files, each with the folder of the run that it goes into."""
     live: str | None = None
     """Names the run that showed this cell while it trained, if it trained for long."""
+    seconds: float = 0
+    """How long it trained."""
+    failed: bool = False
+
+    def __post_init__(self) -> None:
+        keys = mlflow_keys(name for name, _, _ in self.points)
+        self.points = [(keys[name], step, y) for name, step, y in self.points]
+        keys = mlflow_keys(self.params)
+        self.params = {keys[name]: str(y)[:MAX_VALUE] for name, y in self.params.items()}
+
+    @property
+    def status(self) -> str:
+        return "FAILED" if self.failed else "FINISHED"
+
+    @property
+    def milliseconds(self) -> int:
+        return math.ceil(1000 * self.seconds)
+
+
+def mlflow_keys(names: Iterable[str]) -> dict[str, str]:
+    """For each name, one that MLflow accepts and that no other gets, such as recall_at_5."""
+    keys = {name: _accepted(name) for name in names}
+    taken = {name for name, key in keys.items() if name == key}
+    for name in sorted(keys.keys() - taken):
+        while keys[name] in taken:
+            keys[name] += "_"
+        taken.add(keys[name])
+    return keys
 
 
 def experiment_name(testbed: str, variant: str, task: str, data: str) -> str:
     """An experiment holds the cells that can share a chart: a task's, or those of a whole grid."""
+    if variant not in ("", TUNED):
+        return CONTROLS
     return "/".join(filter(None, ["spgd", variant, task if task == data else testbed]))
 
 
-def cell_name(task: str, optimizer: str, seed: int) -> str:
-    return f"{task} {optimizer} seed {seed}"
+def cell_name(task: str, variant: str, optimizer: str, seed: int) -> str:
+    return " ".join(filter(None, [task, variant, optimizer, f"seed {seed}"]))
+
+
+@cache
+def _accepted(name: str) -> str:
+    """MLflow also refuses a key that, as a path, is not in its normal form."""
+    parts = re.sub(r"[^/\w.\- ]", "_", name.replace("@", "_at_"))[:MAX_KEY].split("/")
+    return "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)

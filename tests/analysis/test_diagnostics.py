@@ -10,6 +10,7 @@ from sklearn.decomposition import TruncatedSVD
 from spgd.analysis import diagnostics
 from spgd.analysis.cells import cell_metrics
 from spgd.analysis.curves import curve
+from spgd.analysis.diagnostics import plateau_steps
 from spgd.analysis.landscape import principal_plane
 from spgd.store.results import Run
 from spgd.study.plan import PlannedTestbed
@@ -92,3 +93,16 @@ def test_the_landscape_plane_is_the_top_two_directions():
     plane, _ = principal_plane(displacements)
     expected = TruncatedSVD(2, algorithm="arpack").fit(displacements).components_
     np.testing.assert_allclose(np.abs(plane @ expected.T), np.eye(2), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("losses", "stuck_until", "expected"),
+    [
+        ([1, 1, 1, 0.5, 0, 0, 0], 0, 3),
+        ([1, 0.6, 0.6, 0.6, 0.6, 0.6, 0.599], 0, 1),
+        ([1, 1, 1, 1, 1, 1, 1], 7, 6),
+    ],
+)
+def test_steps_on_a_plateau_are_those_with_a_descent_ahead(losses, stuck_until, expected):
+    stagnant = np.array([1, 1, 1, 0, 1, 1, 1], bool)
+    assert plateau_steps(stagnant, np.array(losses, float), stuck_until) == expected

@@ -6,26 +6,32 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
-from urllib.request import urlopen
 
+import browser
 import numpy as np
 import pandas as pd
 import pytest
-from project import Project, stages_run, trained
+from browser import needs_browser
+from mlflow import MlflowClient
+from project import Project, eventually, stages_run, trained
 from scipy import stats
 from sklearn.datasets import load_digits
 from statsmodels.stats.multitest import multipletests
 
 import spgd
 from spgd.store.arrays import read_groups
+from spgd.store.files import write_json
+from spgd.tracking.live import LiveCurves
+from spgd.tracking.run import Record
+from spgd.tracking.store import open_store
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
 CELLS = {"functions": 120, "moons": 10, "ablation": 8, "tabular": 20, "images": 5, "completion": 10}
-CELLS |= {"saddle": 20, "convex": 10, "solvers": 10}
+CELLS |= {"saddle": 20, "convex": 10, "solvers": 10, "language": 10}
 KEY = ["testbed", "task", "optimizer", "seed"]
 
 
@@ -98,7 +104,8 @@ def test_paired_rows_follow_from_the_cells(study):
 
 def test_the_first_page_and_the_summary_give_each_testbeds_hardest_verdict(study):
     first_page = study.text("report/report.html").partition("Method</h2>")[0]
-    assert '<figure id="forest">' in first_page
+    assert '<figure id="answer">' in first_page
+    assert f"{len(study.table('cells')) - 18} runs on 8 testbeds" in first_page
     summary, verdicts = json.loads(study.text("metrics/summary.json")), study.table("verdicts")
     headlines = verdicts.query("headline == 1").set_index("testbed")
     assert sorted(headlines.index) == sorted(CELLS.keys() - {"ablation", "solvers"})
@@ -108,7 +115,8 @@ def test_the_first_page_and_the_summary_give_each_testbeds_hardest_verdict(study
         tuning = "tuned, 1 of 2 tasks" if name == "tabular" else "untuned"
         own = [summary[name][key] for key in ("against", "tuning", "verdict")]
         assert own == [row.baseline, tuning, row.verdict]
-        assert re.search(rf"<tr><td>{name}</td>" + ".*?".join(["", *own]), first_page, re.I)
+        sentence = rf"{name}</strong></a> \({tuning}\)\.\s+{row.verdict} \w+ {row.baseline}:"
+        assert re.search(sentence, first_page, re.I)
     assert summary["saddle"]["effect"] == pytest.approx(headlines["ratio"]["saddle"] - 1, rel=1e-3)
     assert verdicts.query("baseline == 'sgd'")["noise_floor"].notna().sum() >= 6
 
@@ -150,7 +158,7 @@ def test_the_checks_are_run_reported_and_tracked(study):
     tuned = extra.query("variant == 'tuned'")
     assert (set(tuned["task"]), len(tuned)) == ({"wine"}, 10)
     assert study.table("trials").groupby("optimizer").size().tolist() == [2 * 5] * 5
-    assert len(study.runs("spgd/.+/.+")) == len(extra)
+    assert len(study.runs("spgd/(controls|tuned/.+)")) == len(extra)
     report = study.text("report/report.html")
     assert "SGD escaped at exactly that step in 4 of the\n4 runs" in report
     for name in ("equal-compute", "tuned", "sensitivity", "costs", "completion-curvature"):
@@ -179,7 +187,7 @@ def test_both_reports_show_every_figure_and_name_only_the_real_data(study):
     figures = {path.stem for path in (study.root / "plots/figures").glob("*.png")}
     assert set(re.findall(r'<figure id="([\w-]+)"><img', page)) == figures
     assert set(re.findall(r"figures/([\w-]+)\.pdf", source)) == figures
-    assert not re.search(r'src="(?!data:)|<link|<script', page)
+    assert not re.search(r'src="(?!data:)|<link', page)
     for text in (source, study.text("metrics/summary.json"), study.text("metrics/cells.csv")):
         assert "china-photo" in text
         assert not re.search("cifar|movielens", text, re.IGNORECASE)
@@ -193,6 +201,32 @@ def test_the_pdf_states_the_numbers_in_the_metrics(study):
     )
     assert f"({100 * accuracy.mean().max():.1f}%)" in text
     assert "??" not in text
+    pages = study.run("pdftotext", "report/report.pdf", "-").split("\f")
+    assert "Method" not in pages[0]
+    assert "Method" in pages[1][:20]
+    assert any(page.startswith("Appendix") for page in pages[:13])
+
+
+@needs_browser
+def test_the_page_works_at_every_width_inside_mlflows_frame(study):
+    with browser.chromium() as chromium:
+        for width in browser.WIDTHS:
+            frame = browser.as_in_mlflow(chromium, study.root / "report/report.html", width)
+            browser.check_layout(frame, width)
+            browser.check_navigation(frame)
+            browser.check_figures(frame)
+
+
+def test_the_report_has_no_empty_column_and_the_plots_no_other_optimizer(study):
+    for file in (study.root / "report/tables").iterdir():
+        rows = [row.split(" & ") for row in re.findall(r"^(.*) \\\\$", file.read_text(), re.M)]
+        assert rows
+        assert {"---"} not in map(set, zip(*rows, strict=True)), file.name
+    assert "*" not in study.text("report/tables/functions-curvature.tex")
+    for name in ("curves", "validation"):
+        assert "sgd" not in study.text(f"plots/templates/{name}.json")
+    colours = pd.read_csv(study.root / "plots/validation.csv").groupby("optimizer")["colour"]
+    assert colours.first()["spgd"] == "#D55E00"
 
 
 def test_mlflow_holds_each_cell_once_with_its_results(study):
@@ -209,31 +243,89 @@ def test_mlflow_holds_each_cell_once_with_its_results(study):
         run.data.tags["mlflow.source.git.commit"] == study.run("git", "rev-parse", "HEAD~").strip()
     )
     assert len(study.mlflow.get_metric_history(run.info.run_id, "curve/loss")) == 20
+    for key, run in logged.items():
+        cell, seconds = cells.loc[key], (run.info.end_time - run.info.start_time) / 1000
+        assert seconds == pytest.approx(cell["train_seconds"], rel=0.01, abs=0.001)
+        assert (run.info.status == "FAILED") == (cell["status"] == "diverged")
+        if cell["status"] == "diverged":
+            end = run.data.metrics["diverged_step"]
+            curve = study.mlflow.get_metric_history(run.info.run_id, "curve/loss")
+            assert [len(curve), max(point.step for point in curve)] == [min(end, 20), end - 1]
+    experiments = study.mlflow.search_experiments(filter_string="name LIKE 'spgd/%'")
+    assert [each.name for each in (*experiments[:2], experiments[-1])] == [
+        "spgd/reports",
+        "spgd/tuned/wine",
+        "spgd/controls",
+    ]
+    assert all(each.tags["mlflow.note.content"] for each in experiments)
+    assert len({run.info.run_name for run in study.runs("spgd/.*")}) == len(study.runs("spgd/.*"))
     (report,) = study.runs("spgd/reports")
     artifacts = {each.path for each in study.mlflow.list_artifacts(report.info.run_id)}
     assert {"figures", "report.html", "paired.csv"} <= artifacts
 
 
-def test_spgd_ui_serves_the_store_on_loopback(study):
+@pytest.fixture(scope="module")
+def server(study, tmp_path_factory):
+    """`spgd ui` on a copy of the study, and the address that it prints."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=99"
-    command = ["spgd", "ui", f"--port={port}"]
-    server = subprocess.Popen(
-        command, cwd=study.root / "report", env=study.env, start_new_session=True
+    process = study.copy(tmp_path_factory.mktemp("ui") / "copy").start(
+        "spgd", "ui", f"--port={port}"
     )
     try:
-        for _ in range(120):
-            with socket.socket() as client:
-                if client.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.5)
-        names = {each["name"] for each in json.load(urlopen(address, timeout=60))["experiments"]}
+        address = next(line.strip() for line in process.stdout if "http://" in line)
+        threading.Thread(target=process.stdout.read, daemon=True).start()
+        assert eventually(lambda: is_listening(port))
+        yield address
     finally:
-        os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
-    assert {"spgd/moons", "spgd/rastrigin-2", "spgd/reports"} <= names
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@needs_browser
+def test_the_address_of_spgd_ui_opens_on_the_studys_runs(server):
+    assert server.startswith("http://127.0.0.1:")
+    with browser.chromium() as chromium:
+        (page := chromium.new_page()).goto(server)
+        page.get_by_text(re.compile(r"seed \d+$")).first.wait_for(timeout=90_000)
+
+
+def test_a_server_gets_live_curves_and_is_told_when_their_training_stops(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", address := server.partition("/#")[0])
+    client, names = MlflowClient(address), {"testbed": "t", "task": "t", "data": "t", "variant": ""}
+
+    def runs():
+        experiment = client.get_experiment_by_name("spgd/t")
+        return client.search_runs([experiment.experiment_id]) if experiment else []
+
+    cell = names | {
+        "optimizer": "sgd",
+        "seed": 0,
+        "key": "k",
+        "points": [["live/recall@5", 3, 0.5]],
+    }
+    with LiveCurves() as live:
+        time.sleep(0.02)
+        write_json(Path("data/checkpoints/a.live"), [cell])
+        report = live.beside(lambda done: None)
+        assert eventually(lambda: report(0) or any(run.data.metrics for run in runs()))
+        assert (runs()[0].info.status, runs()[0].data.metrics) == (
+            "RUNNING",
+            {"live/recall_at_5": 0.5},
+        )
+    assert runs()[0].info.status == "KILLED"
+    with open_store() as store:
+        result = Record("key", "t sgd seed 0", {}, [("recall@5", 0, 0.75)], {}, live="k", seconds=2)
+        list(store.log("spgd/t", [result]))
+    (run,) = runs()
+    assert (run.info.status, run.info.end_time - run.info.start_time) == ("FINISHED", 2000)
+    assert run.data.metrics["recall_at_5"] == 0.75
 
 
 @pytest.mark.slow
@@ -241,7 +333,7 @@ def test_editing_a_figure_or_the_template_retrains_nothing(copy):
     copy.edit("spgd/reporting/figures/moons.py", "First direction", "Main direction")
     copy.edit("spgd/reporting/templates/report.md.j2", "## Caveats", "## Limits")
     assert stages_run(copy.run("dvc", "repro")) == {"figures", "report", "track", "show"}
-    assert "Limits</h2>" in copy.text("report/report.html")
+    assert "Limits and reproduction</h2>" in copy.text("report/report.html")
     assert len(copy.runs()) == sum(CELLS.values())
 
 

@@ -26,18 +26,26 @@ def test_any_text_comes_through_markdown_unchanged(text):
     not shutil.which("pdflatex") or not shutil.which("pdftotext"), reason="no LaTeX"
 )
 def test_awkward_text_and_long_tables_come_out_whole_in_the_pdf(tmp_path):
-    rows = [{"Name": AWKWARD if row == 0 else f"row{row}", "Value": "−1 ± 2"} for row in range(120)]
+    rows = [
+        {"Name": f"{AWKWARD} ж" if row == 0 else f"row{row}", "Value": "−1 ± 2"}
+        for row in range(120)
+    ]
     table = markdown.markdown_table(rows, left=1)
-    text = f"# Title\n\nSee [](#long).\n\n::: table long\nCaption\n\n{table}\n:::\n"
-    text += "\nCrème, naïve, Łódź, Straße, ą, λ and 中.\n"
+    text = f"# Заголовок\n\nSee [](#long).\n\n::: table long\nCaption\n\n{table}\n:::\n"
+    text += "\nCrème, naïve, Łódź, Straße, ą, λ, Данные and \U000f0000.\n"
     (tmp_path / "figures").mkdir()
     write_report(text, tmp_path / "figures", tmp_path / "report")
     assert build_pdf(tmp_path / "report/report.tex") is None
     printed = subprocess.check_output(["pdftotext", tmp_path / "report/report.pdf", "-"], text=True)
     assert AWKWARD in printed
     assert "Crème" in unicodedata.normalize("NFC", printed)
-    assert "[U+0105], λ and [U+4E2D]" in printed
+    assert "ą,λ,Данныеand[U+F0000]" in "".join(printed.split())
     assert "See Table 1" in printed
+    (tmp_path / "other.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        r"\input{report/tables/long}\end{document}"
+    )
+    assert build_pdf(tmp_path / "other.tex") is None
     assert all(f"row{row}\n" in printed for row in range(1, 120))
 
 
@@ -56,3 +64,8 @@ def test_awkward_text_and_long_tables_come_out_whole_in_the_pdf(tmp_path):
 )
 def test_numbers_are_spelt_for_readers(arguments, expected):
     assert numbers.measured(*arguments) == expected
+
+
+def test_a_column_without_values_is_left_out():
+    rows = [{"a": "—", "b": "x", "c": "—"}, {"a": "—", "b": "y", "c": "1"}]
+    assert markdown.markdown_table(rows, left=2).splitlines()[:2] == ["| b | c |", "| :-- | --: |"]

@@ -5,13 +5,18 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import alembic.command
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mlflow import MlflowClient
+from mlflow.store.db import utils
+from mlflow.utils import validation
 
 from spgd.errors import UserError
 from spgd.tracking.bulk import add_finished_runs
 from spgd.tracking.location import sqlite_uri
-from spgd.tracking.run import Record
+from spgd.tracking.run import Record, mlflow_keys
 from spgd.tracking.store import open_store
 
 
@@ -89,7 +94,10 @@ def test_a_server_that_is_down_gets_one_line_without_the_password(monkeypatch):
 
 def test_bulk_rows_are_those_that_the_client_writes(workspace, monkeypatch, tmp_path):
     points = [("curve/loss", 7, 0.25), ("curve/loss", 0, 2.0), ("accuracy", 0, 0.5)]
-    records = [Record(key, f"run {key}", {"lr": 0.1}, points, {"status": "ok"}) for key in "ab"]
+    records = [
+        Record(key, f"run {key}", {"lr": 0.1}, points, {"status": "ok"}, failed=key == "b")
+        for key in "ab"
+    ]
 
     def rows(database):
         run_ids = log(*records)[1]
@@ -124,3 +132,63 @@ def test_a_database_with_unknown_columns_is_left_to_the_client(workspace):
         assert add_finished_runs(store.database, experiment, [record("b")]) == {}
     client, run_ids = log(record("a"), record("b"))
     assert {run.info.run_id for run in client.search_runs([experiment.experiment_id])} == {*run_ids}
+
+
+@given(st.sets(st.text("a_@/. :é(", max_size=5)))
+def test_any_names_become_distinct_keys_that_mlflow_accepts(names):
+    keys = mlflow_keys(names)
+    assert len({*keys.values()}) == len(names)
+    for key in keys.values():
+        validation._validate_metric_name(key)
+
+
+def test_a_relative_database_lies_in_the_workspace_and_not_in_an_experiments_copy(
+    workspace, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///runs.db")
+    log(record("a"))
+    assert ((workspace / "runs.db").exists(), Path("runs.db").exists()) == (True, False)
+
+
+def test_a_live_run_that_nobody_ended_is_ended_and_revived(monkeypatch):
+    live = Record("", "cell", {}, [("live/loss", 1, 0.5)], {}, live="key")
+    with open_store() as store:
+        run_id, states = store.show("spgd/test", live), []
+        for patience in (600, -1):
+            monkeypatch.setattr("spgd.tracking.store.ABANDONED_AFTER", patience)
+            store.end_abandoned_runs()
+            states.append(store.client.get_run(run_id).info.status)
+        assert store.show("spgd/test", live) == run_id
+        assert [*states, store.client.get_run(run_id).info.status] == [
+            "RUNNING",
+            "KILLED",
+            "RUNNING",
+        ]
+
+
+def test_an_older_schema_is_upgraded_if_the_store_is_ours_and_else_explained(
+    workspace, monkeypatch, tmp_path
+):
+    run_ids = log(record("a"))[1]
+    (moved := tmp_path / "moved/mlruns").mkdir(parents=True)
+    old = shutil.copy(workspace / "mlruns/mlflow.db", moved)
+    alembic.command.downgrade(utils._get_alembic_config(sqlite_uri(Path(old))), "-1")
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(Path(shutil.copy(old, tmp_path))))
+        with pytest.raises(UserError, match="back it up, and run `mlflow db upgrade"):
+            log(record("a"))
+    monkeypatch.setenv("DVC_ROOT", str(moved.parent))
+    assert log(record("a"))[1] == run_ids
+    assert (moved / "mlflow.before-upgrade.db").exists()
+
+
+def test_databricks_gets_absolute_names_in_a_folder_that_the_user_names(monkeypatch):
+    with open_store() as store:
+        client = store.client
+    monkeypatch.setattr("spgd.tracking.store.MlflowClient", lambda uri: client)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    with pytest.raises(UserError, match="set SPGD_MLFLOW_FOLDER"):
+        log(record("a"))
+    monkeypatch.setenv("SPGD_MLFLOW_FOLDER", "/Users/me/")
+    log(record("a"))
+    assert client.get_experiment_by_name("/Users/me/spgd test")

@@ -2,12 +2,25 @@
 
 import html
 from base64 import b64encode
+from collections.abc import Iterator
+from itertools import chain, count, product
 from pathlib import Path
+from string import ascii_uppercase
 from typing import ClassVar
 
 from latex2mathml.converter import convert
 
-from spgd.reporting.document.markdown import Node, Writer, block_name, starts_group, table_parts
+from spgd.reporting.document.markdown import (
+    Node,
+    Writer,
+    block_name,
+    plain_text,
+    starts_group,
+    table_parts,
+)
+
+LONG = 24
+"""From so many characters on, a formula within a line may be too wide for a phone."""
 
 
 class HtmlWriter(Writer):
@@ -21,14 +34,16 @@ class HtmlWriter(Writer):
         "bullet_list": ("<ul>\n", "</ul>\n"),
         "ordered_list": ("<ol>\n", "</ol>\n"),
         "list_item": ("<li>", "</li>\n"),
-        "container_abstract": ('<section class="abstract"><h3>Abstract</h3>\n', "</section>\n"),
+        "container_pagebreak": ("", ""),
         "container_references": ('<section class="references"><h3>References</h3>', "</section>"),
     }
 
     def __init__(self, document: Node, figures: Path) -> None:
         super().__init__(document)
         self.figures = figures
-        self.sections: list[str] = []
+        self.sections: list[tuple[str, str]] = []
+        """The anchor and the title of each."""
+        self.numbers: Iterator[object] = count(1)
 
     def escape(self, text: str) -> str:
         return html.escape(text)
@@ -40,23 +55,30 @@ class HtmlWriter(Writer):
         title = self.inner(node)
         if node.tag != "h2":
             return f"<{node.tag}>{title}</{node.tag}>\n"
-        self.sections.append(title)
-        number = len(self.sections)
-        return f'<h2 id="section-{number}">{number}&ensp;{title}</h2>\n'
+        number = next(self.numbers)
+        anchor, title = node.meta.get("anchor", f"section-{number}"), f"{number}&ensp;{title}"
+        self.sections.append((html.escape(anchor), title))
+        return f'<h2 id="{html.escape(anchor)}">{title}</h2>\n'
+
+    def container_appendix(self, node: Node) -> str:
+        self.numbers = map("".join, chain(ascii_uppercase, product(ascii_uppercase, repeat=2)))
+        return "<h1>Appendix</h1>\n"
 
     def code_inline(self, node: Node) -> str:
         return f"<code>{self.escape(node.content)}</code>"
 
     def math_inline(self, node: Node) -> str:
-        return convert(node.content)
+        formula = convert(node.content)
+        return f'<span class="inline">{formula}</span>' if len(node.content) > LONG else formula
 
     def math_block(self, node: Node) -> str:
-        return convert(node.content, display="block")
+        return f'<div class="formula">{convert(node.content, display="block")}</div>\n'
 
     def container_figure(self, node: Node) -> str:
         name = block_name(node)
         picture = b64encode((self.figures / f"{name}.png").read_bytes()).decode()
-        image = f'<img alt="{self.titles[name]}" src="data:image/png;base64,{picture}">'
+        alt = html.escape(plain_text(node.children[-1]))
+        image = f'<img alt="{alt}" tabindex="0" src="data:image/png;base64,{picture}">'
         return f'<figure id="{name}">{image}{self._caption(node)}</figure>\n'
 
     def container_table(self, node: Node) -> str:

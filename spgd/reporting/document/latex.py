@@ -2,12 +2,21 @@
 
 import re
 import unicodedata
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import ClassVar
 
-from spgd.reporting.document.markdown import Node, Writer, block_name, starts_group, table_parts
+from spgd.reporting.document.markdown import (
+    Node,
+    Writer,
+    block_name,
+    plain_text,
+    starts_group,
+    table_parts,
+)
+from spgd.store.digests import digest
 
 ROWS_PER_PAGE = 46
+_STANDALONE = r"\providecommand{\unicodetext}[2]{#2}% It needs the package booktabs."
 
 _CHARACTERS = str.maketrans(
     {char: "\\" + char for char in "&%$#"}
@@ -56,12 +65,21 @@ class LatexWriter(Writer):
         "bullet_list": ("\\begin{itemize}\\tight\n", "\\end{itemize}\n\n"),
         "ordered_list": ("\\begin{enumerate}\\tight\n", "\\end{enumerate}\n\n"),
         "list_item": (r"\item ", ""),
-        "container_abstract": ("\\begin{abstract}\n\\noindent ", "\\end{abstract}\n\n"),
+        "container_appendix": ("\\startappendix\n\n", ""),
+        "container_pagebreak": ("\\clearpage\n\n", ""),
         "container_references": ("\\begin{references}\n", "\\end{references}\n"),
     }
 
+    def __init__(self, document: Node) -> None:
+        self.tables: dict[str, str] = {}
+        """Each one's `tabular` by itself, for other documents."""
+        self.pictures: dict[str, str] = {}
+        """By file name, the texts that LaTeX's fonts cannot set, but installed ones can."""
+        super().__init__(document)
+
     def escape(self, text: str) -> str:
-        return escape_text(text)
+        runs = groupby(unicodedata.normalize("NFC", text), _needs_picture)
+        return "".join((self._picture if odd else escape_text)("".join(run)) for odd, run in runs)
 
     def hyperlink(self, target: str, label: str) -> str:
         if target.startswith("#"):
@@ -70,8 +88,9 @@ class LatexWriter(Writer):
         return rf"\href{{{address}}}{{{label}}}"
 
     def heading(self, node: Node) -> str:
-        command = {"h1": None, "h2": r"\sectionbreak\section", "h3": r"\subsection*"}[node.tag]
-        return f"{command}{{{self.inner(node)}}}\n\n" if command else "\\maketitle\n\n"
+        command = {"h1": None, "h2": r"\section", "h3": r"\subsection*"}[node.tag]
+        label = rf"\label{{{node.meta['anchor']}}}" if "anchor" in node.meta else ""
+        return f"{command}{{{self.inner(node)}}}{label}\n\n" if command else "\\maketitle\n\n"
 
     def paragraph(self, node: Node) -> str:
         # A blank line around a displayed formula would cut its sentence in two.
@@ -105,19 +124,23 @@ class LatexWriter(Writer):
         ]
         columns = "".join("r" if is_right else "l" for is_right in right)
         note = "".join(rf"\tablenote{{{self.inner(note)}}}" for note in notes)
+        top = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule", self._row(head) + r" \midrule"]
+
+        def tabular(lines: list[str]) -> str:
+            return "\n".join([*top, *lines, r"\bottomrule\end{tabular}"])
+
+        caption_text = " ".join(plain_text(node.children[0]).split())
+        self.tables[block_name(node)] = f"% {caption_text}\n{_STANDALONE}\n{tabular(lines)}\n"
         floats = []
         for first, last in pairwise(_page_breaks(rows)):
-            tabular = "\n".join(
-                [
-                    rf"\fitwidth{{\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule",
-                    self._row(head) + r" \midrule",
-                    *lines[first:last],
-                    r"\bottomrule\end{tabular}}",
-                ]
-            )
+            part = rf"\fitwidth{{{tabular(lines[first:last])}}}"
             caption = r"\ContinuedFloat\caption{Continued.}" if first else self._caption(node)
-            floats.append(_float("table", f"{caption}\n{tabular}{note}"))
+            floats.append(_float("table", f"{caption}\n{part}{note}"))
         return "".join(floats)
+
+    def _picture(self, text: str) -> str:
+        self.pictures[name := digest(text)[:12]] = text
+        return rf"\unicodetext{{{name}}}{{{escape_text(text)}}}"
 
     def _caption(self, node: Node) -> str:
         return rf"\caption{{{self.inner(node.children[0])}}}\label{{{block_name(node)}}}"
@@ -131,6 +154,14 @@ def escape_text(text: str) -> str:
     parts = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))
     escaped = "{}".join(part.translate(_CHARACTERS) for part in parts)
     return re.sub(r"[^\0-\x7f]", _beyond_ascii, escaped)
+
+
+def _needs_picture(char: str) -> bool:
+    if char.isascii() or "[}U+" not in escape_text(char):
+        return False
+    from spgd.reporting.fonts import font_with  # Most reports need no Matplotlib.
+
+    return font_with(char) is not None
 
 
 def _beyond_ascii(match: re.Match[str]) -> str:
@@ -160,4 +191,4 @@ def _page_breaks(rows: list[list[Node]]) -> list[int]:
 
 
 def _float(kind: str, body: str) -> str:
-    return f"\\begin{{{kind}}}[!htbp]\n\\centering\n{body}\n\\end{{{kind}}}\n\n"
+    return f"\\begin{{{kind}}}[H]\n\\centering\n{body}\n\\end{{{kind}}}\n\n"

@@ -1,11 +1,14 @@
 """The report's dialect: CommonMark with tables, $math$, and these fenced blocks.
 
-    ::: figure moons-surface      a caption; the name is that of a file in plots/figures
+    ::: figure moons-surface      a caption, and optionally what the picture shows, for its alt
+                                  text; the name is that of a file in plots/figures
     ::: table moons-results       a caption, a table, and optionally a note
     ::: algorithm spgd            a caption and a list
-    ::: abstract, ::: references
+    ::: references
+    ::: pagebreak                 empty
+    ::: appendix                  empty; the sections after it are lettered
 
-`[](#moons-surface)` refers to a numbered block.
+`[](#moons-surface)` refers to a numbered block, and `## Title {#name}` names a section to link to.
 """
 
 import html
@@ -19,6 +22,8 @@ from markdown_it.tree import SyntaxTreeNode as Node
 from markupsafe import Markup
 from mdit_py_plugins.container import container_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
+
+from spgd.reporting.numbers import NO_VALUE
 
 NUMBERED = ("figure", "table", "algorithm")
 
@@ -40,10 +45,13 @@ def markdown_table(
 ) -> Markup:
     """Rows keyed by heading, with the first `left` columns aligned left.
 
-    If `grouped`, a first cell that repeats the one above is left blank.
+    If `grouped`, a first cell that repeats the one above is left blank. A column without any
+    value is left out.
     """
-    head = list(rows[0])
-    body = [list(row.values()) for row in rows]
+    heads = dict.fromkeys(name for row in rows for name in row)
+    head = [name for name in heads if any(row.get(name, NO_VALUE) != NO_VALUE for row in rows)]
+    left = sum(name in head for name in list(heads)[:left])
+    body = [[row.get(name, NO_VALUE) for name in head] for row in rows]
     if grouped:
         for above, row in zip(rows, body[1:], strict=False):
             row[0] = "" if row[0] == above[head[0]] else row[0]
@@ -54,9 +62,14 @@ def markdown_table(
 
 def parse(text: str) -> Node:
     parser = MarkdownIt("commonmark", {"html": False}).enable("table").use(dollarmath_plugin)
-    for block in (*NUMBERED, "abstract", "references"):
+    for block in (*NUMBERED, "references", "pagebreak", "appendix"):
         parser.use(container_plugin, block)
-    return Node(parser.parse(text))
+    document = Node(parser.parse(text))
+    for heading in (node for node in document.children if node.tag == "h2"):
+        last = heading.children[0].children[-1].token
+        if last and (named := re.fullmatch(r"(.*) \{#(\S+)\}", last.content)):
+            last.content, heading.meta["anchor"] = named.groups()
+    return document
 
 
 def block_name(node: Node) -> str:
@@ -98,6 +111,12 @@ class Writer(ABC):
 
     @abstractmethod
     def hyperlink(self, target: str, label: str) -> str: ...
+
+
+def plain_text(node: Node) -> str:
+    leaves = (each for each in node.walk() if not each.children)
+    text = "".join(" " if each.type == "softbreak" else each.content for each in leaves)
+    return re.sub(r"\\(?:var)?", "", text)  # From a formula, the names of its symbols.
 
 
 def table_parts(table: Node) -> tuple[list[Node], list[list[Node]], list[bool]]:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from matplotlib.figure import Figure
 
 from spgd.reporting.figures import generic
+from spgd.reporting.figures.answer import answer
 from spgd.reporting.figures.checks import costs, sensitivity
 from spgd.reporting.figures.forest import forest
 from spgd.reporting.figures.inputs import Inputs
@@ -16,6 +17,7 @@ from spgd.study.plan import PlannedTestbed
 Drawing = Callable[[Inputs], Figure | None]
 
 STUDY_FIGURES = {
+    "answer": answer,
     "costs": costs,
     "forest": forest,
     "sensitivity": sensitivity,

@@ -3,10 +3,10 @@
 from matplotlib.figure import Figure
 
 from spgd.analysis.curves import BEST
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.style import add_legend, legend_lines, line_style, marker, task_panels
-from spgd.reporting.labels import Labels
 from spgd.study.cell import LONGER
 from spgd.study.metric import metric_of
 from spgd.study.plan import Study

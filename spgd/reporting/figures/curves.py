@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from spgd.analysis.curves import curve
+from spgd.analysis.labels import Labels
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import add_legend, legend_lines, line_style, marker, panels
-from spgd.reporting.labels import Labels
 from spgd.store.results import Run
 from spgd.study.metric import metric_of
 

@@ -1,4 +1,4 @@
-"""The forest plot of the first page: every testbed's verdicts on one scale."""
+"""The forest plot: every testbed's verdicts on one scale."""
 
 import json
 import textwrap
@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.views import CONFIGURED, EQUAL_COMPUTE, TUNED, in_order
 from spgd.reporting.figures.style import NOISE, add_legend, marker, panels, plain
-from spgd.reporting.labels import Labels
 from spgd.study.plan import Study
 
 COLOURS = {"better": "#0072B2", "worse": "#D55E00", "equivalent": "#009E73", "undecided": "#666666"}
@@ -37,14 +37,14 @@ def draw_forest(verdicts: pd.DataFrame, candidate: str, label: Callable[[str], s
     """A panel for each baseline, with a line for each `name` that holds any views."""
     names, by_baseline = list(verdicts["name"].unique()), verdicts.groupby("baseline", sort=False)
     figure, (row,) = panels(1, len(by_baseline), 0.85 + 0.29 * len(names), sharex=True, sharey=True)
-    room = 72 - max(len(_shortened(name)) for name in names)  # In letters, for all titles.
+    room = 72 - max(len(shortened(name)) for name in names)  # In letters, for all titles.
     for (baseline, rows), axes in zip(by_baseline, row, strict=True):
         for name, views in rows.groupby("name", sort=False):
             height = 0.8 / len(views)
             for place, view in enumerate(views.itertuples()):
                 _entry(axes, names.index(name) - 0.4 + (place + 0.5) * height, height, view)
         _frame(axes, names)
-        title = textwrap.fill(f"Against {_shortened(label(baseline))}", max(7, room // len(row)))
+        title = textwrap.fill(f"Against {shortened(label(baseline))}", max(7, room // len(row)))
         axes.set_title(title, parse_math=False)
     is_rate = verdicts["scale"] == "rate"
     unit = "points" if is_rate.all() else "points of a rate, or %" if is_rate.any() else "%"
@@ -71,9 +71,9 @@ def _entry(axes: Axes, y: float, height: float, row: Any) -> None:
     axes.plot(gain, y, symbol, color=colour, mfc=face, mew=0.8, ms=3.8, zorder=4)
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str, most: int = 30) -> str:
     """In the middle, since long names tend to differ at their ends."""
-    return name if len(name) <= 30 else f"{name[:14]}…{name[-15:]}"
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
 def _frame(axes: Axes, names: list[str]) -> None:
@@ -81,7 +81,7 @@ def _frame(axes: Axes, names: list[str]) -> None:
     axes.set_xscale("symlog", linthresh=1, linscale=0.8)
     ticks = [-100, -10, -1, 0, 1, 10, 100]
     axes.set_xticks(ticks, ["−100", "", "−1", "", "1", "", "100"])
-    axes.set_yticks(range(len(names)), list(map(_shortened, names)), parse_math=False)
+    axes.set_yticks(range(len(names)), list(map(shortened, names)), parse_math=False)
     axes.set_yticks(np.arange(len(names) + 1) - 0.5, minor=True)
     axes.set(xlim=(-EDGE, EDGE), ylim=(len(names) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")

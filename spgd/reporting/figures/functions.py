@@ -7,10 +7,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from spgd.analysis.curves import BEST
+from spgd.analysis.labels import function_label
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import PALE, add_legend, marker, name_of, panels, task_panels
-from spgd.reporting.labels import function_label
 from spgd.store.arrays import Arrays
 from spgd.study.metric import metric_of
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from spgd.reporting.labels import Labels
+from spgd.analysis.labels import Labels
 from spgd.store.arrays import Arrays
 from spgd.study.cell import PlannedTask
 from spgd.study.plan import PlannedTestbed

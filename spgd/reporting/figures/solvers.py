@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from spgd.analysis.labels import BLUE, VERMILION
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.inputs import Inputs
 from spgd.reporting.figures.style import add_legend, panels
-from spgd.reporting.labels import BLUE, VERMILION
 from spgd.store.results import Run
 from spgd.study.metric import metric_of
 

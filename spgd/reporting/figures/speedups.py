@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
+from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.analysis.speedups import performance_profile
 from spgd.analysis.times import COSTS, budget_ends
 from spgd.reporting.figures.curves import add_curve_legend, draw_curves
 from spgd.reporting.figures.style import add_legend, legend_lines, line_style, marker, task_panels
-from spgd.reporting.labels import Labels
 from spgd.study.cell import PlannedTask
 from spgd.study.metric import metric_of
 from spgd.study.plan import PlannedTestbed, Study

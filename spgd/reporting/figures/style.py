@@ -10,8 +10,10 @@ from matplotlib.artist import Artist
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
-from spgd.reporting.labels import Labels
+from spgd.analysis.labels import Labels
+from spgd.reporting.fonts import families_for, has_glyph
 from spgd.store.files import atomic_write
 
 TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
@@ -93,6 +95,9 @@ def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
 
 
 def save(figure: Figure, stem: Path) -> None:
+    for text in figure.findobj(Text):
+        if odd := [c for c in text.get_text() if not (c.isascii() or has_glyph("DejaVu Sans", c))]:
+            text.set_fontfamily(["DejaVu Sans", *families_for("".join(odd))])
     with atomic_write(stem.with_suffix(".png")) as draft:
         figure.savefig(draft, metadata={"Software": None})
     figure.set_layout_engine("none")

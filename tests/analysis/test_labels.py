@@ -1,4 +1,4 @@
-from spgd.reporting.labels import Labels
+from spgd.analysis.labels import Labels
 from spgd.study.cell import Optimizer
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import pandas as pd
+
 from spgd.study.cell import Optimizer
 from spgd.study.plan import Study
 
@@ -46,6 +48,10 @@ class Labels:
         if name in self.custom:
             return _CUSTOM_COLOURS[list(self.custom).index(name) % len(_CUSTOM_COLOURS)]
         return _BUILT_IN[name][1]
+
+    def coloured(self, table: pd.DataFrame) -> pd.DataFrame:
+        """For `dvc plots`, whose templates cannot know a study's optimizers."""
+        return table.assign(colour=table["optimizer"].map(self.colour))
 
 
 def function_label(name: str) -> str:
