@@ -1,8 +1,10 @@
 """Making and upgrading the embedded database, on a draft and so whole or not at all."""
 
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -42,7 +44,10 @@ def _upgrade(database: Path) -> None:
             "run `pip install --upgrade mlflow`"
         )
     shutil.copyfile(database, backup := database.with_suffix(".before-upgrade.db"))
-    draft.replace(database)
+    # In one transaction, and into the same file, which MLflow still holds open.
+    with closing(sqlite3.connect(draft)) as new, closing(sqlite3.connect(database)) as store:
+        new.backup(store)
+    draft.unlink()
     print(f"The MLflow store has been upgraded. The old one is {backup}.")
 
 

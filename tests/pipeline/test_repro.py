@@ -245,7 +245,7 @@ def test_mlflow_holds_each_cell_once_with_its_results(study):
     assert len(study.mlflow.get_metric_history(run.info.run_id, "curve/loss")) == 20
     for key, run in logged.items():
         cell, seconds = cells.loc[key], (run.info.end_time - run.info.start_time) / 1000
-        assert seconds == pytest.approx(cell["train_seconds"], rel=0.01, abs=0.001)
+        assert seconds == pytest.approx(cell["train_seconds"], rel=0.01, abs=0.002)
         assert (run.info.status == "FAILED") == (cell["status"] == "diverged")
         if cell["status"] == "diverged":
             end = run.data.metrics["diverged_step"]

@@ -32,14 +32,14 @@ def test_awkward_text_and_long_tables_come_out_whole_in_the_pdf(tmp_path):
     ]
     table = markdown.markdown_table(rows, left=1)
     text = f"# Заголовок\n\nSee [](#long).\n\n::: table long\nCaption\n\n{table}\n:::\n"
-    text += "\nCrème, naïve, Łódź, Straße, ą, λ, Данные and \U000f0000.\n"
+    text += "\nCrème, naïve, Łódź, Straße, ą, λ, жизнь and \U000f0000.\n"
     (tmp_path / "figures").mkdir()
     write_report(text, tmp_path / "figures", tmp_path / "report")
     assert build_pdf(tmp_path / "report/report.tex") is None
     printed = subprocess.check_output(["pdftotext", tmp_path / "report/report.pdf", "-"], text=True)
     assert AWKWARD in printed
     assert "Crème" in unicodedata.normalize("NFC", printed)
-    assert "ą,λ,Данныеand[U+F0000]" in "".join(printed.split())
+    assert "ą,λ,жизньand[U+F0000]" in "".join(printed.split())
     assert "See Table 1" in printed
     (tmp_path / "other.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}"

@@ -173,6 +173,8 @@ def test_an_older_schema_is_upgraded_if_the_store_is_ours_and_else_explained(
     (moved := tmp_path / "moved/mlruns").mkdir(parents=True)
     old = shutil.copy(workspace / "mlruns/mlflow.db", moved)
     alembic.command.downgrade(utils._get_alembic_config(sqlite_uri(Path(old))), "-1")
+    # As if that migration had added no table. Then MLflow does not make it by itself.
+    monkeypatch.setattr(utils, "_all_tables_exist", lambda engine: True)
     with monkeypatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(Path(shutil.copy(old, tmp_path))))
         with pytest.raises(UserError, match="back it up, and run `mlflow db upgrade"):
