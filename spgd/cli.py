@@ -15,7 +15,17 @@ from spgd.project.stage import run_stage
 from spgd.running import executors
 from spgd.running.launch import enter_study, launch_study, pack_study
 
-SLURM_OPTIONS = ("partition", "account", "minutes", "gpus", "cpus", "memory")
+SLURM_OPTIONS = ("partition", "account", "minutes", "gpus", "cpus", "memory", "sbatch")
+_OURS_TO_SET = (
+    "array",
+    "output",
+    "error",
+    "signal",
+    "open_mode",
+    "cpus_per_task",
+    "time",
+    "no_requeue",
+)
 
 
 def init(arguments: argparse.Namespace) -> None:
@@ -31,6 +41,9 @@ def launch(arguments: argparse.Namespace) -> None:
     given = {n: value for n in SLURM_OPTIONS if (value := getattr(arguments, n)) is not None}
     if given and not arguments.slurm:
         raise UserError("a partition, account, time or resources are for a cluster; add --slurm")
+    if "sbatch" in given:
+        given["sbatch"] = dict(given["sbatch"])
+        given |= {"gpus": 1} if executors.asks_for_gpus(given["sbatch"]) else {}
     launch_study({"slurm": arguments.slurm, "most": arguments.jobs} | given, arguments.dry_run)
 
 
@@ -99,6 +112,14 @@ def minutes(text: str) -> int:
     return total
 
 
+def sbatch_option(text: str) -> tuple[str, str | bool]:
+    if not (parts := re.fullmatch(r"-*([a-z][a-z_-]+)(?:=(.+))?", text)):
+        raise argparse.ArgumentTypeError("must be a long option of sbatch, such as qos=high")
+    if (name := parts[1].replace("-", "_")) in _OURS_TO_SET:
+        raise argparse.ArgumentTypeError(f"spgd sets {parts[1]} itself; see --time and --cpus")
+    return name, parts[2] or True
+
+
 def add_launch(command: argparse.ArgumentParser) -> None:
     command.add_argument("--dry-run", action="store_true", help="only list what would be trained")
     command.add_argument("--jobs", type=positive, help="at most this many jobs at once")
@@ -110,6 +131,13 @@ def add_launch(command: argparse.ArgumentParser) -> None:
     slurm.add_argument("--gpus", type=int, choices=[0, 1], help="for each job; default: 0")
     slurm.add_argument("--cpus", type=positive, help="for each job; default: 4")
     slurm.add_argument("--memory", help="for each job, such as 16G")
+    slurm.add_argument(
+        "--sbatch",
+        action="append",
+        type=sbatch_option,
+        metavar="OPTION[=VALUE]",
+        help="any other option of sbatch, such as qos=high or gres=gpu:a100:1; repeatable",
+    )
     command.set_defaults(run=launch)
 
 

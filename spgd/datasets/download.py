@@ -1,10 +1,12 @@
 """Getting hold of a published file, and making sure that it is the right one."""
 
 import hashlib
+import math
 import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -12,16 +14,18 @@ from urllib.parse import urlsplit
 
 import requests
 from filelock import FileLock
-from tqdm import tqdm
 
 from spgd import paths
 from spgd.datasets.sources import Access
 from spgd.errors import UserError
+from spgd.running.progress import progress_bar
 
-# Together these give up on a host that never answers in about 35 seconds.
 ATTEMPTS = 3
-TIMEOUT = (5, 10)  # Seconds to connect, and of silence after that.
+"""In a row that bring nothing new."""
+TIMEOUT = (5, 15)  # Seconds to connect, and of silence after that.
 PAUSE = 1
+CHUNK = 2**13
+"""In bytes. A stall loses the one that is under way."""
 
 Result = TypeVar("Result")
 
@@ -49,7 +53,13 @@ def obtain(file: Published, access: Access, locate: Callable[[], str]) -> Path:
         if access.local_dir is not None:
             return _local(file, paths.workspace() / Path(access.local_dir).expanduser(), cached)
         if not _is_valid(cached, file):
-            attempt(lambda: _download(file, locate, cached), file.name, file.source)
+            partial = Path(f"{cached}.partial")
+            attempt(
+                lambda: _download(file, locate, partial, cached),
+                file.name,
+                file.source,
+                lambda: _size(partial),
+            )
     return cached
 
 
@@ -69,38 +79,55 @@ def _local(file: Published, folder: Path, cached: Path) -> Path:
     raise UserError(f"data.local_dir: {plain} does not exist; put the published file there")
 
 
-def attempt(action: Callable[[], Result], name: str, source: str) -> Result:
-    """Try a few times to get the file of that name, or to find out about it."""
-    for number in range(ATTEMPTS):
-        time.sleep(PAUSE * number)
+def attempt(
+    action: Callable[[], Result], name: str, source: str, received: Callable[[], int] = int
+) -> Result:
+    """Try to get the file of that name, or to find out about it, for as long as more arrives."""
+    failures, most = 0, received()
+    while failures < ATTEMPTS:
+        time.sleep(PAUSE * failures)
         try:
             return action()
         except (BadDownload, requests.RequestException) as error:
             cause = _describe(error)
+        failures, most = 0 if received() > most else failures + 1, max(most, received())
+    kept = f"; {received():,} bytes are kept, and the next run goes on from there" * bool(
+        received()
+    )
     raise UserError(
         f"could not download {name} ({cause}); set data.mirrors.{source}, or set "
-        f"data.local_dir to a folder and put the file there as {name}"
+        f"data.local_dir to a folder and put the file there as {name}{kept}"
     )
 
 
-def _download(file: Published, locate: Callable[[], str], cached: Path) -> None:
-    # Only a complete and verified file ever gets the cached name.
+def _download(file: Published, locate: Callable[[], str], partial: Path, cached: Path) -> None:
+    """Only a complete and verified file ever gets the cached name."""
+    _save(locate(), partial, file.name)
     with TemporaryDirectory(dir=cached.parent) as scratch:
-        received = Path(scratch, "download")
-        _save(locate(), received)
+        received = partial.replace(Path(scratch, "download"))  # If it is wrong, it is dropped.
         unpacked = _unzip(received, file, Path(scratch)) if file.zipped else received
         _verify(unpacked, file).replace(cached)
 
 
-def _save(url: str, path: Path) -> None:
-    with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as out:
+def _save(url: str, path: Path, name: str) -> None:
+    """From where an earlier attempt ended, if the server can do that."""
+    headers = {"Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={_size(path)}-"} if _size(path) else {}
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        if _size(path) and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # There is no more.
         response.raise_for_status()
-        length = response.headers.get("Content-Length", "")
-        total = int(length) if length.isdecimal() else None
-        # With disable=None, the bar shows only on a terminal.
-        with tqdm(total=total, unit="B", unit_scale=True, disable=None) as bar:
-            for chunk in response.iter_content(2**16):
-                bar.update(out.write(chunk))
+        resumes = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        with path.open("ab" if resumes else "wb") as out, progress_bar(name) as report:
+            length = response.headers.get("Content-Length", "")
+            start, total = out.tell(), int(length) if length.isdecimal() else math.inf
+            for chunk in response.iter_content(CHUNK):
+                out.write(chunk)
+                report((out.tell() - start) / total)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def _unzip(archive: Path, file: Published, folder: Path) -> Path:
@@ -136,6 +163,8 @@ def _describe(error: Exception) -> str:
         return f"HTTP {error.response.status_code}"
     host = urlsplit(str(error.request.url)).hostname if error.request else "the host"
     if isinstance(error, requests.exceptions.SSLError):
+        if "expired" in str(error):
+            return f"the certificate of {host} has expired, which its owner may yet mend"
         return f"the certificate of {host} could not be verified"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the transfer broke off"

@@ -40,6 +40,7 @@ _FILE: dict[str, Callable[[Any], bool]] = {
     "name": _is_text,
     "sheet": _is_text,
     "delimiter": lambda value: isinstance(value, str) and 0 < len(value) < 5,
+    "header": lambda value: isinstance(value, bool),
     "decimal": lambda value: value in (".", ","),
     "encoding": _is_encoding,
     "not_missing": _list_of(_is_text),
@@ -49,6 +50,7 @@ ROLES = ("target", "split", "groups")
 """Options that name a column which is no feature."""
 _COLUMNS = dict.fromkeys(ROLES, _is_column) | {
     "task": lambda value: value in ("classification", "regression"),
+    "test": _is_text,
     "drop": _list_of(_is_column),
     "categorical": _list_of(_is_column),
 }
@@ -56,8 +58,8 @@ _RATINGS = dict.fromkeys(["user", "item", "rating"], _is_column)
 # For each kind, the blocks that it allows: the keys that are needed, and all keys.
 _BLOCKS: dict[str, list[tuple[set[str], dict[str, Callable[[Any], bool]]]]] = {
     "table": [
-        ({"path", "target"}, _FILE | _COLUMNS | {"test": _is_text}),
-        ({"openml"}, {"openml": _is_id, "name": _is_text} | _COLUMNS),
+        ({"path"}, _FILE | _COLUMNS),
+        ({"openml"}, {"openml": _is_id} | {k: _FILE[k] for k in _FILE if k != "path"} | _COLUMNS),
     ],
     "matrix": [({"path"}, _FILE | _RATINGS)],
     "text": [({"path"}, {key: _FILE[key] for key in ("path", "name", "encoding")})],
@@ -93,8 +95,7 @@ def dataset_of(entry: Any, kind: Kind) -> Dataset:
     if isinstance(entry, int):
         listed = (each for each in catalog.CATALOG.values() if each.options.get("openml") == entry)
         return next(listed, None) or dataset_of({"openml": entry}, kind)
-    options = entry | {key: str(entry[key]) for key in (*ROLES, *_RATINGS) if key in entry}
-    options |= {key: list(map(str, entry[key])) for key in ("drop", "categorical") if key in entry}
+    options = dict(entry)
     split = "".join(
         text.format(PurePath(str(entry[key])).name) for key, text in _SPLITS.items() if key in entry
     )

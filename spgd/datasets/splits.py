@@ -16,13 +16,17 @@ from spgd.store.arrays import Arrays
 
 def stratified_split(labels: np.ndarray, test_share: float, seed: int) -> list[np.ndarray]:
     """Return the row numbers of the training part and of the test part."""
-    rows = np.arange(len(labels))
-    if min(test_share, 1 - test_share) * len(rows) < (classes := len(np.unique(labels))):
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    # A class of one row cannot be on both sides, and trains.
+    rows, lone = (np.flatnonzero((counts[classes] == 1) == alone) for alone in (False, True))
+    if min(test_share, 1 - test_share) * len(rows) < (counts > 1).sum():
         raise UserError(
-            f"test_share: {test_share} of {len(rows):,} rows cannot leave each of {classes:,} "
-            "classes on both sides of the split"
+            f"test_share: {test_share} of {len(rows):,} rows cannot leave each of "
+            f"{(counts > 1).sum():,} classes on both sides of the split"
         )
-    return train_test_split(rows, test_size=test_share, random_state=seed, stratify=labels)
+    options = {"test_size": test_share, "random_state": seed, "stratify": labels[rows]}
+    train, test = train_test_split(rows, **options)
+    return [np.concatenate([train, lone]), test]
 
 
 def split_points(points: np.ndarray, labels: np.ndarray, test_share: float, seed: int) -> Arrays:

@@ -52,7 +52,7 @@ def _read(given: Namespace, keys: list[str]) -> pd.DataFrame:
         from spgd.tracking.reading import read_experiments
 
         return read_experiments(given.experiment, given.metric, given.filter or "")
-    from spgd.datasets.readers.grid import Unusable
+    from spgd.datasets.readers.formats import Unusable
     from spgd.datasets.readers.results import read_results
 
     options = {n: y for n in ("encoding", "decimal", "sheet") if (y := getattr(given, n))}

@@ -23,6 +23,11 @@ def executor_options() -> dict[str, Any]:
     return json.loads(os.environ.get(VARIABLE, "{}"))
 
 
+def asks_for_gpus(sbatch: dict[str, Any]) -> bool:
+    """Whether those options of `sbatch` do, as they may to name a type."""
+    return "gpu" in str(sbatch.get("gres")) or any(name.startswith("gpus") for name in sbatch)
+
+
 def chosen_executor() -> Executor:
     """It loads torch, so ask only when there is something to train."""
     options = executor_options()

@@ -1,22 +1,25 @@
 """The executor for Slurm: a job array, through submitit."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
+from unittest.mock import patch
 
 import submitit
 from submitit.core.utils import FailedJobError
 
 from spgd import paths
 from spgd.errors import Stopped, UserError
+from spgd.running.executors import asks_for_gpus
 from spgd.running.local import cost
 from spgd.running.node import Batch
 from spgd.running.placement import say_too_small, suits_a_gpu
@@ -39,6 +42,8 @@ class Slurm:
     gpus: int = 0
     cpus: int = 4
     memory: str | None = None
+    sbatch: dict[str, str | bool] = field(default_factory=dict)
+    """Any other options of `sbatch`, with _ for - in their names."""
 
     def train(self, stacks: list[Stack], report: Report) -> Iterator[Stack]:
         """Yield each stack whose results are in the store, once all jobs have ended."""
@@ -87,14 +92,18 @@ class Slurm:
             time=self.minutes,
             cpus_per_task=self.cpus,
             mem=self.memory,
-            gres=f"gpu:{self.gpus}" if self.gpus else None,
+            gres=f"gpu:{self.gpus}" if self.gpus and not asks_for_gpus(self.sbatch) else None,
             array_parallelism=self.most or len(batches),
             stderr_to_stdout=True,
+            wckey=None,  # submitit's own is unknown to clusters that check them.
+            # Without asking, some sites never requeue.
+            additional_parameters={"requeue": True} | self.sbatch,
             srun_args=[f"--cpus-per-task={self.cpus}"],
         )
         commands = [[sys.executable, "-m", "spgd.running.node", str(b.path)] for b in batches]
         try:
-            return executor.map_array(_Requeued(), commands, [Path.cwd()] * len(batches))
+            with patch.dict(os.environ, _outside_any_job(), clear=True):
+                return executor.map_array(_Requeued(), commands, [Path.cwd()] * len(batches))
         except FailedJobError as error:
             cause = " ".join(str(error).split())[-300:]
             raise UserError(f"Slurm refused the jobs: {cause}") from None
@@ -105,6 +114,7 @@ class _Requeued:
 
     def __call__(self, command: list[str], folder: Path) -> None:
         self.process = subprocess.Popen(command, cwd=folder, env=os.environ | {"DVC_STAGE": ""})
+        signal.signal(signal.SIGTERM, _requeue_unless_cancelled)
         while (status := self.process.poll()) is None:
             time.sleep(0.2)
         if status:
@@ -117,6 +127,22 @@ class _Requeued:
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.2)
         return submitit.helpers.DelayedSubmission(_Requeued(), *arguments)
+
+
+def _requeue_unless_cancelled(*_: object) -> None:
+    """At most sites, pre-emption sends only SIGTERM, which submitit ignores. So does `scancel`."""
+    command = ["scontrol", "show", "job", submitit.JobEnvironment().job_id]
+    job = subprocess.run(command, capture_output=True, text=True).stdout
+    if re.search(r"\bJobState=(RUNNING|PREEMPTED)|\bPreemptTime=\d", job):
+        signal.raise_signal(signal.SIGUSR2)
+
+
+def _outside_any_job() -> dict[str, str]:
+    """The environment, without what describes an allocation that we are launched from."""
+    if "SLURM_JOB_ID" not in os.environ:
+        return dict(os.environ)
+    inherited = r"(SLURM_(?!CONF|CLUSTERS|JWT)|SLURMD_|SRUN_|SUBMITIT_|CUDA_VISIBLE_DEVICES)"
+    return {name: value for name, value in os.environ.items() if not re.match(inherited, name)}
 
 
 class _Array:

@@ -4,16 +4,23 @@ import io
 import pickle
 import re
 import socket
+import ssl
 import tarfile
 import threading
 import zipfile
 from dataclasses import replace
+from datetime import datetime
 from hashlib import md5
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from project import Project
 from support import REAL_DATA, needs_real_data
 from torchvision.datasets import CIFAR10
@@ -25,6 +32,10 @@ from spgd.datasets.sources import Access, fetch, movielens
 from spgd.errors import UserError
 
 RATINGS = b"1\t2\t5\t881250949\n3\t1\t2\t891717742\n"
+UNKNOWN = (
+    b'<oml:error xmlns:oml="http://openml.org/openml"><oml:code>111</oml:code>'
+    b"<oml:message>Unknown dataset</oml:message></oml:error>"
+)
 FAULTS = {
     "truncated": "the transfer broke off",
     "corrupt": "checksum|not a whole zip",
@@ -41,7 +52,14 @@ class Handler(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else None
         if fault == "error":
             return self.send_error(500)
-        self.send_response(200)
+        if fault == "unknown":
+            self.send_response(412)
+            self.end_headers()
+            return self.wfile.write(UNKNOWN)
+        start = int(self.headers.get("Range", "=0-").partition("=")[2][:-1]) * server.resumes
+        server.starts.append(start)
+        body = body[start:]
+        self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         half = body[: len(body) // 2]
@@ -56,6 +74,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests = {}, {}, []
+        server.resumes, server.starts = False, []
         server.url, server.closing = f"http://127.0.0.1:{server.server_port}", threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -67,7 +86,7 @@ def server():
 def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(download, "TIMEOUT", (2, 1.5))
+    monkeypatch.setattr(download, "TIMEOUT", (2, 0.7))
     monkeypatch.setattr(download, "PAUSE", 0)
     monkeypatch.chdir(tmp_path)
 
@@ -197,8 +216,8 @@ def test_a_lasting_fault_is_named_and_leaves_no_file(server, source, fault, tmp_
     server.faults[path] = [fault] * 9
     with pytest.raises(UserError, match=FAULTS[fault]):
         fetched(name, mirror=mirror)
-    assert server.requests.count(path) == download.ATTEMPTS
-    assert kept_files(tmp_path) == []
+    assert server.requests.count(path) <= download.ATTEMPTS + 1
+    assert {path.suffix for path in kept_files(tmp_path)} <= {".partial"}
     assert not CATALOG[name].path.exists()
 
 
@@ -260,7 +279,7 @@ def test_any_openml_id_takes_its_target_and_checksum_from_the_server(server):
     description = (REAL_DATA / "openml/31/description.xml").read_text(encoding="utf-8")
     description = re.sub(r"<oml:url>.*?</oml:url>", f"<oml:url>{address}</oml:url>", description)
     description = re.sub(r"<oml:(parquet|minio)_url>.*?_url>", "", description)
-    unused = "<oml:ignore_attribute>age</oml:ignore_attribute><oml:status>"
+    unused = "<oml:ignore_attribute>age,absent</oml:ignore_attribute><oml:status>"
     server.files["/api/v1/xml/data/31"] = description.replace("<oml:status>", unused).encode()
     server.files["/data/31.arff"] = (REAL_DATA / "openml/31/dataset.arff").read_bytes()
     dataset = dataset_of({"openml": 31}, "table")
@@ -269,6 +288,13 @@ def test_any_openml_id_takes_its_target_and_checksum_from_the_server(server):
     assert len(server.requests) == 2
     assert "1,000 rows; 6 numeric columns" in understood
     assert "2 classes of class (bad 300, good 700); left out: age (dropped)" in understood
+
+    # Another server is asked anew, and its own address is used.
+    server.files["/m/api/v1/xml/data/31"] = description.replace("/data/31.", "/m/31.").encode()
+    server.files["/m/31.arff"] = server.files.pop("/data/31.arff")
+    Path("data/downloads/openml/31/dataset.arff").unlink()
+    dataset = dataset_of({"openml": 31, "target": -1, "missing": ["radio/tv"]}, "table")
+    assert "280 missing values" in fetch(dataset, Access(mirror=f"{server.url}/m"), dataset.path)
 
 
 def test_an_openml_id_in_a_local_folder_needs_its_target_named(tmp_path):
@@ -280,3 +306,47 @@ def test_an_openml_id_in_a_local_folder_needs_its_target_named(tmp_path):
     named = dataset_of({"openml": 7, "target": "y"}, "table")
     assert "12 rows" in fetch(named, Access(local_dir="local"), named.path)
     assert dataset_of(44, "table").name == "spambase"
+
+
+def test_an_unknown_id_is_told_from_a_failing_server(server):
+    server.files[path := "/api/v1/xml/data/7"] = b""
+    for fault, cause in (
+        ("unknown", "no public data set 7; check the id"),
+        ("error", "may be down"),
+    ):
+        server.faults[path] = [fault] * 3
+        with pytest.raises(UserError, match=cause):
+            fetch(dataset_of(7, "table"), Access(mirror=server.url), Path("out"))
+
+
+def test_a_slow_and_stalling_host_is_never_asked_for_a_byte_twice(server, monkeypatch, capsys):
+    monkeypatch.setattr("spgd.running.progress.SECONDS_BETWEEN_LINES", 0)
+    server.files["/big"] = content = np.random.default_rng(0).bytes(2**20)
+    server.resumes, server.faults["/big"] = True, ["stall", *["truncated"] * 4, *["error"] * 3]
+    file = download.Published("big", md5(content).hexdigest(), "cifar10")
+    with pytest.raises(UserError, match="1,015,808 bytes are kept, and the next run goes on"):
+        download.obtain(file, Access(), lambda: f"{server.url}/big")
+    assert download.obtain(file, Access(), lambda: f"{server.url}/big").read_bytes() == content
+    assert server.starts == [2**20 - 2 ** (20 - n) for n in range(6)]
+    assert "big: 50%, about " in capsys.readouterr().out
+
+
+def test_an_expired_certificate_is_named_and_never_accepted(server, ratings, monkeypatch):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    dates = datetime(2020, 1, 1), datetime(2021, 1, 1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates).add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False
+    )
+    pem, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    Path("host.pem").write_bytes(
+        certificate.sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, layout, serialization.NoEncryption())
+    )
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("host.pem")
+    server.get_request = lambda: (context.wrap_socket(server.socket.accept()[0], True), ("", 0))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "host.pem")
+    with pytest.raises(
+        UserError, match=r"127.0.0.1 has expired.*data.mirrors.movielens.*local_dir"
+    ):
+        fetched("movielens-100k", mirror=ratings[1].replace("http", "https"))
+    assert server.requests == []

@@ -1,17 +1,21 @@
 """Tables and ratings as people save them."""
 
+import gzip
 import re
+from functools import partial
 from pathlib import Path
 
 import arff
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 from support import REAL_DATA, needs_real_data
 
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.entries import dataset_of
 from spgd.datasets.sources import Access, fetch
+from spgd.datasets.splits import split_table
 from spgd.errors import UserError
 
 rng = np.random.default_rng(0)
@@ -40,7 +44,9 @@ def read(tmp_path, monkeypatch):
                 content if isinstance(content, bytes) else content.encode()
             )
         entry = {"path": name} | ({"target": "sold"} if kind == "table" else {}) | options
-        dataset = dataset_of(entry, kind)
+        dataset = dataset_of(
+            {key: value for key, value in entry.items() if value is not None}, kind
+        )
         understood = fetch(dataset, Access(), dataset.path)
         return (pd.read_parquet if kind == "table" else np.load)(dataset.path), understood
 
@@ -156,7 +162,7 @@ def test_options_settle_what_a_file_leaves_open(read):
             "no column 'sale'; its columns are weight, rooms, town, sold",
         ),
         (TABLE.dropna().to_csv(), {"target": "weight"}, "'weight', which looks continuous"),
-        (CLEAN.replace("yes", "maybe", 1), {}, "the class 'maybe' of its target 'sold' in one row"),
+        (CLEAN + "9,9,Total,no\n", {}, "ends with a row called 'Total'"),
         (CLEAN.replace("yes", "?", 2), {}, "lacks its target 'sold' in 2 rows, first in row 2"),
         (CLEAN.replace("yes", "Yes", 5), {}, "spells the class 'Yes'"),
         (CLEAN.replace("yes", "no"), {}, "has 1 classes"),
@@ -176,6 +182,97 @@ def test_what_cannot_work_gets_one_line_with_the_file_and_the_cause(read, conten
         read(content, **options)
     assert cause in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+BARE = TABLE.to_csv(index=False, header=False)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options"),
+    [
+        (BARE, "t.csv", {"target": 3}),
+        ("Houses\n" + BARE.replace("\n", ",\n"), "t.data", {"target": -1}),
+        (CLEAN, "t.csv", {"target": -1}),
+        (TABLE.set_axis(range(4), axis=1).to_csv(), "t.csv", {"target": 3}),
+        (TABLE.set_axis(range(2020, 2024), axis=1).to_csv(index=False), "t.csv", {"target": 2023}),
+        (TABLE.assign(z=1).to_csv(index=False, header=False), "t", {"target": -2, "drop": [4]}),
+        (CLEAN.replace("sold", "yes"), "t.csv", {"target": "yes"}),
+        (CLEAN, "t.dat", {}),
+        (
+            TABLE.to_csv(index=False, sep=" ", na_rep="?").replace(" y", "  \ty"),
+            "t.data",
+            {"delimiter": " "},
+        ),
+        (
+            TABLE.to_csv(index=False, sep=" ", na_rep="?").replace(" n", "    n").replace(",", ""),
+            "t.data",
+            {},
+        ),
+        (gzip.compress(CLEAN.encode()), "t.csv.gz", {}),
+        (lambda name: TABLE.to_csv(name, index=False), "t.csv.zip", {}),
+        (lambda name: TABLE.to_csv(name, index=False), "t.csv.xz", {}),
+        (CLEAN.encode("utf-32"), "t.csv", {"encoding": "utf-32"}),
+        (CLEAN.replace("Oslo", "OSLO", 2), "t.csv", {}),
+        (
+            TABLE.assign(code=[f"KX {n}" if n % 4 else 7 * n for n in range(40)][::-1]).to_csv(),
+            "t.csv",
+            {},
+        ),
+        (
+            TABLE.assign(code=[7 * n if n % 4 else f"KX {n}" for n in range(40)]).to_csv(),
+            "t.csv",
+            {},
+        ),
+    ],
+    ids=range(17),
+)
+def test_other_layouts_give_the_same_table(read, content, name, options):
+    table = read(content, name, **options)[0]
+    assert_is_the_table(table.replace("St. Ives Cornwall", "St. Ives, Cornwall"))
+
+
+def test_a_table_of_words_alone_may_lack_its_header(read):
+    words = TABLE.dropna().assign(weight=lambda t: np.where(t["weight"] > 1000, "high", "low"))
+    words = words.drop(columns="rooms")
+    for header in (True, False):
+        table = read(words.to_csv(index=False, header=header), target=-1)[0]
+        assert table.values.tolist() == words.values.tolist()
+    for target in ("sold", "yes"):
+        with pytest.raises(
+            UserError, match="seems to have no header; give its columns by position"
+        ):
+            read(BARE, target=target)
+
+
+def test_what_was_mended_is_said_and_a_lone_class_trains(read):
+    table, understood = read(CLEAN.replace("Oslo", "oslo", 1) + "900,2,Oslo,maybe\n")
+    assert "in one row only, and so never in a random test part: maybe" in understood
+    assert "read oslo as Oslo in town" in understood
+    for seed in range(5):
+        arrays = split_table(table, 0.2, seed)
+        assert (np.bincount(arrays["train_y"]).tolist(), len(arrays["test_y"])) == ([1, 16, 16], 8)
+
+
+def test_what_an_arff_file_declares_stands(read):
+    rows = "".join(
+        f"{n / 2},'2026-01-{n + 1:02}',{n % 3},{('mA', 'MA', 'NA')[n % 3]}\n" for n in range(12)
+    )
+    header = (
+        "@RELATION two words\n@attribute 'a b' integer [0,5]\n@attribute day date \"yyyy-MM-dd\"\n"
+        "@attribute\tzip\tstring\n@attribute unit{mA,MA,NA}\n@data\n"
+    )
+    table, understood = read(header + rows, "t.arff", target=None, drop=["day"])
+    assert table.iloc[:3].values.tolist() == [[0, "0", "mA"], [0.5, "1", "MA"], [1, "2", "NA"]]
+    assert "3 classes of unit" in understood
+
+
+def test_libsvm_needs_no_target_and_its_test_file_may_lack_a_column(read):
+    x, y = rng.normal(size=(30, 3)) * (rng.random((30, 3)) < 0.7), np.arange(30) % 2 * 2 - 1
+    x[20:, 2] = 0
+    dump_svmlight_file(x[20:], y[20:], "a1a.t", zero_based=False)
+    write = partial(dump_svmlight_file, x[:20], y[:20], zero_based=False)
+    table = read(write, "a1a", target=None, test="a1a.t")[0]
+    np.testing.assert_allclose(table.astype(float), np.c_[np.arange(30) >= 20, x, y])
 
 
 def test_a_table_too_wide_after_one_hot_coding_is_refused(read):
@@ -200,6 +297,14 @@ RATINGS = pd.DataFrame(
             {},
         ),
         ("u.data", RATINGS.to_csv(index=False, header=False, sep="\t"), {}),
+        ("r.txt", RATINGS.to_csv(index=False, header=False, sep=" "), {}),
+        ("r.txt", RATINGS.to_csv(index=False, header=False).replace(",", "::"), {}),
+        (
+            "r.csv",
+            RATINGS.iloc[:, ::-1].to_csv(index=False, header=False),
+            {"user": -1, "item": 2, "rating": 1},
+        ),
+        ("r.csv", pd.concat([RATINGS[6:8].assign(rating=1), RATINGS]).to_csv(index=False), {}),
         ("r.dat", RATINGS.to_csv(index=False, header=False).replace(",", "::"), {}),
         (
             "r.csv",
@@ -207,7 +312,7 @@ RATINGS = pd.DataFrame(
             {"user": "a", "item": "b", "rating": "c"},
         ),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_ratings_may_have_any_ids_and_layout(read, name, content, options):
     arrays, understood = read(content, name, "matrix", **options)
@@ -225,7 +330,6 @@ def test_ratings_may_have_any_ids_and_layout(read, name, content, options):
 @pytest.mark.parametrize(
     ("ratings", "cause"),
     [
-        (pd.concat([RATINGS, RATINGS[6:8]]), "repeats 2 ratings, first that of '10' by 'u1'"),
         (RATINGS.replace(1.0, np.nan).assign(movieId=range(2, 27)), "has no rating in 3 rows"),
         (RATINGS.set_axis([*"abcd"], axis=1), "has the columns a, b, c, d; name three"),
     ],

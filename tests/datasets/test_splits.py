@@ -37,4 +37,4 @@ def test_the_first_fifth_of_a_permutation_is_held_out_and_the_training_mean_remo
 @pytest.mark.usefixtures("bundled_data")
 def test_a_batch_size_that_strands_one_small_image_is_refused():
     with pytest.raises(UserError, match=r"^images\.batch_size: 4 leaves one"):
-        prepared("images", {"images.batch_size": 4})
+        prepared("images", {"images.model": "cifar-resnet18", "images.batch_size": 4})

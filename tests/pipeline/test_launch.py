@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from project import eventually, trained, working_in
@@ -44,7 +45,9 @@ def test_ctrl_c_stops_the_jobs_and_the_live_run_ends_up_with_the_result(cold, un
     os.killpg(launch.pid, signal.SIGINT)
     assert "Stopped." in launch.communicate(timeout=60)[0]
     assert eventually(lambda: not working_in(cold.root))
-    live = {run.info.run_id for run in cold.live_runs()}
+    assert not cold.live_runs()
+    live = {run.info.run_id for run in cold.runs() if run.info.status == "KILLED"}
+    assert live
 
     cold.pace(None)
     assert "moons goes on from step" in cold.run("dvc", "repro")
@@ -67,7 +70,8 @@ def queue():
 
 
 @needs_slurm
-def test_slurm_gives_the_same_metrics_although_a_job_is_requeued(cold, undisturbed):
+@pytest.mark.parametrize("notice", ["TERM", pytest.param("USR2", marks=pytest.mark.slow)])
+def test_slurm_gives_the_same_metrics_although_a_job_is_requeued(cold, undisturbed, notice):
     assert "Slurm refused" in cold.run("spgd", "launch", "--slurm", "--partition=none", fails=True)
     cold.pace(0.3)
     command = [
@@ -78,7 +82,14 @@ def test_slurm_gives_the_same_metrics_although_a_job_is_requeued(cold, undisturb
         "--time=0:30:00",
         "--cpus=1",
         "--jobs=2",
+        "--sbatch=comment=my study",
     ]
+    # As from inside an allocation, whose variables would break the jobs.
+    cold.env |= {
+        "SLURM_JOB_ID": "1",
+        "SLURM_MEM_PER_CPU": "999999",
+        "SLURM_CPU_BIND": "mask_cpu:0x40",
+    }
     cancelled = cold.start(*command, SPGD_CHECKPOINT_SECONDS="1")
     assert eventually(lambda: is_training(cold))
     os.killpg(cancelled.pid, signal.SIGINT)
@@ -88,7 +99,11 @@ def test_slurm_gives_the_same_metrics_although_a_job_is_requeued(cold, undisturb
     is_training(cold)[0].unlink()
     launch = cold.start(*command, SPGD_CHECKPOINT_SECONDS="1")
     assert eventually(lambda: is_training(cold) and queue().count("\n") == 1)
-    subprocess.run(["scancel", "--signal=USR2", job := queue().split()[0]], check=True)
+    job = queue().split()[0]
+    details = subprocess.check_output(["scontrol", "show", "job", job], text=True)
+    assert "Comment=my study" in details
+    assert "wckey" not in "".join(map(Path.read_text, cold.root.glob("data/launches/*/*.sh")))
+    subprocess.run(["scancel", f"--signal={notice}", job], check=True)
     assert eventually(lambda: "PENDING" in queue())
     cold.pace(None)
     log = launch.communicate(timeout=240)[0]

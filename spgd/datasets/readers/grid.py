@@ -1,57 +1,70 @@
-"""A file of rows and columns as a data frame. Libraries do the reading and detect the dialect."""
+"""A file of rows and columns as a data frame: where its header is, if it has one."""
 
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-import arff
-import duckdb
 import pandas as pd
-import pyarrow.parquet
 
-MAX_VALUES = 500_000_000
+from spgd.datasets.readers import formats
+from spgd.datasets.readers.formats import Options, Unusable
+from spgd.datasets.readers.values import MISSING, numbers
+
 HEADER_WITHIN = 100
+SAMPLED_ROWS = 1000
 
-Options = dict[str, Any]
 IsHeader = Callable[[list[str]], bool]
 
 
-class Unusable(Exception):
-    """Why a file cannot be used. Whoever catches it adds the file's name."""
-
-
-def read_grid(path: Path, options: Options, is_header: IsHeader) -> pd.DataFrame:
+def read_grid(
+    path: Path, options: Options, is_header: IsHeader, by_position: bool = False
+) -> pd.DataFrame:
     """Rows are indexed by their number, counting from 1. Text stays text.
 
     The header is the first row that `is_header` accepts, or else the first full one. Any rows above
-    it are a title.
+    it are a title. With `by_position`, that full one may be data, and columns are then numbered.
     """
-    kind = path.suffix.lower()
-    if kind in (".gz", ".bz2", ".xz", ".zip", ".zst"):
-        raise Unusable("is compressed; unpack it")
     try:
-        if kind in (".parquet", ".pq", ".arff"):
-            frame = read_arff(path, options) if kind == ".arff" else _read_parquet(path)
-            return frame.set_axis(range(1, len(frame) + 1)).rename(columns=lambda c: str(c).strip())
-        sheet = kind in (".xlsx", ".xlsm", ".xls", ".ods")
-        rows = _read_sheet(path, options, is_header) if sheet else _read_text(path, options)
+        with formats.unpacked(path) as file:
+            if (frame := _with_declared_columns(file, options)) is not None:
+                frame = frame.set_axis(range(1, len(frame) + 1))
+                return frame.rename(columns=lambda name: str(name).strip())
+            if file.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+                rows = _read_sheet(file, options, is_header)
+            else:
+                rows = formats.read_delimited(file, options)
     except Unusable:
         raise
+    except UnicodeError:
+        raise Unusable(
+            f"cannot be read: it is not {options.get('encoding', 'UTF-8')}; set encoding to "
+            "what it is, such as cp1252 or utf-16"
+        ) from None
     except Exception as error:
         cause = " ".join(str(error).split("Possible")[0].split())[:240]
-        if "utf-8" in cause.lower() or "unicode" in cause.lower():
-            cause = "it is not UTF-8; save it as UTF-8, or set encoding to cp1252 or utf-16"
         raise Unusable(f"cannot be read: {cause}") from None
-    return _under_header(rows.set_axis(range(1, len(rows) + 1)), is_header)
+    return _under_header(rows.set_axis(range(1, len(rows) + 1)), options, is_header, by_position)
 
 
-def match_column(names: list[str], name: str) -> str:
-    """A column's name as the file has it, which may differ in case."""
-    alike = [each for each in names if each.strip().casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else name
+def match_column(names: list[str], name: str | int) -> str:
+    """A column's name as the file has it, which may differ in case. A number may be a position."""
+    if isinstance(name, int) and str(name) not in names and -len(names) <= name < len(names):
+        return names[name]
+    alike = [each for each in names if each.strip().casefold() == str(name).casefold()]
+    return alike[0] if len(alike) == 1 else str(name)
+
+
+def looks_like_header(names: list[str], body: pd.DataFrame) -> bool:
+    """Whether a row has a word above numbers; or above text, mostly words that never recur."""
+    above_numbers, recurs = [], []
+    for place, name in enumerate(names):
+        column = body.iloc[:SAMPLED_ROWS, place].dropna().astype(str)
+        if name not in MISSING and len(column := column[~column.isin(MISSING)]):
+            if _are_numbers(column).mean() > 0.9:
+                above_numbers.append(not _are_numbers(pd.Series([name])).all())
+            elif column.nunique() < len(column) / 2:
+                recurs.append((column == name).any())
+    return any(above_numbers) if above_numbers else sum(recurs) <= len(recurs) / 2
 
 
 def listing(names: list[str], most: int = 8) -> str:
@@ -60,20 +73,22 @@ def listing(names: list[str], most: int = 8) -> str:
     return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def read_arff(path: Path, options: Options) -> pd.DataFrame:
-    content = arff.loads(path.read_text(encoding=_encoding(options)))
-    kinds = {
-        name: "category" if isinstance(kind, list) else str if kind == "STRING" else float
-        for name, kind in content["attributes"]
-    }
-    return pd.DataFrame(content["data"], columns=list(kinds)).astype(kinds)
+def _are_numbers(text: pd.Series) -> pd.Series:
+    return text.map(numbers(text, ".").fillna(numbers(text, ","))).notna()
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    shape = pyarrow.parquet.read_metadata(path)
-    if (values := shape.num_rows * shape.num_columns) > MAX_VALUES:
-        raise Unusable(f"has {values:,} values; allowed: at most {MAX_VALUES:,}")
-    return pd.read_parquet(path)
+def _with_declared_columns(file: Path, options: Options) -> pd.DataFrame | None:
+    """ARFF and LIBSVM also tell which of them is the target."""
+    if file.suffix.lower() in (".parquet", ".pq"):
+        return formats.read_parquet(file)
+    if file.suffix.lower() == ".arff":
+        frame = formats.read_arff(file, options)
+    elif formats.is_libsvm(file):
+        frame = formats.read_libsvm(file)
+    else:
+        return None
+    frame.attrs["target"] = frame.columns[-1]
+    return frame
 
 
 def _read_sheet(path: Path, options: Options, is_header: IsHeader) -> pd.DataFrame:
@@ -88,29 +103,9 @@ def _read_sheet(path: Path, options: Options, is_header: IsHeader) -> pd.DataFra
         return read(names[0])
 
 
-def _read_text(path: Path, options: Options) -> pd.DataFrame:
-    """A field that a short row lacks is null, and an empty one is an empty string."""
-    settings = {"header": False, "all_varchar": True, "null_padding": True, "nullstr": "\1"}
-    settings |= {"comment": "", "quote": '"', "sample_size": -1, "parallel": False}
-    if delimiter := options.get("delimiter", "::" if path.suffix == ".dat" else None):
-        settings["delim"] = delimiter
-    query = f"FROM read_csv($file, {', '.join(f'{name} = ${name}' for name in settings)})"
-    with TemporaryDirectory() as scratch, duckdb.connect() as database:
-        # A copy with one kind of line end, under a name that DuckDB cannot take for a pattern.
-        copy = Path(scratch, "table.csv")
-        with (
-            path.open(encoding=_encoding(options)) as text,
-            copy.open("w", encoding="utf-8") as out,
-        ):
-            shutil.copyfileobj(text, out)
-        return database.execute(query, settings | {"file": str(copy)}).df().astype(str)
-
-
-def _encoding(options: Options) -> str:
-    return options.get("encoding", "utf-8-sig")
-
-
-def _under_header(rows: pd.DataFrame, is_header: IsHeader) -> pd.DataFrame:
+def _under_header(
+    rows: pd.DataFrame, options: Options, is_header: IsHeader, by_position: bool
+) -> pd.DataFrame:
     rows = rows.apply(lambda column: column.str.strip())
     filled = rows.fillna("") != ""
     rows, filled = rows[filled.any(axis=1)], filled[filled.any(axis=1)]
@@ -120,8 +115,17 @@ def _under_header(rows: pd.DataFrame, is_header: IsHeader) -> pd.DataFrame:
     accepted = (
         n for n in counts.index if counts[n] > 1 and is_header(rows.loc[n].fillna("").tolist())
     )
-    number = next(accepted, (counts > counts.max() / 2).idxmax())
+    named = next(accepted, None) if options.get("header", True) else None
+    number = named or (counts > counts.max() / 2).idxmax()
     header, body = rows.loc[number], rows.loc[number + 1 :]
+    is_known = named or not by_position or "header" in options
+    if not options.get("header", is_known or looks_like_header(header.fillna("").tolist(), body)):
+        # A first row with many gaps is no title.
+        is_data = (counts > 1) & (rows.loc[counts.index].count(axis=1) == header.count())
+        body = rows.loc[is_data.idxmax() :]
+        any_value = filled.loc[body.index].any()
+        used = header.notna() & any_value.cummax() & any_value[::-1].cummax()[::-1]
+        header = (used.cumsum() - 1).astype(str).where(used)
     ragged = body.loc[:, header.fillna("") != ""].isna().any(axis=1)
     ragged |= filled.loc[body.index, header.isna()].any(axis=1)
     if ragged.any():

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spgd.datasets.readers.grid import Options, Unusable, match_column, read_grid
+from spgd.datasets.readers.formats import Options, Unusable
+from spgd.datasets.readers.grid import match_column, read_grid
 from spgd.datasets.readers.values import MISSING, interpret, numbers
 
 _INFINITIES = {

@@ -3,7 +3,8 @@
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from spgd.datasets.readers.grid import Unusable, listing
+from spgd.datasets.readers.formats import Unusable
+from spgd.datasets.readers.grid import listing
 
 MAX_CLASSES, FEW_CLASSES = 1_000, 20
 _IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
@@ -30,24 +31,31 @@ def check_values(target: pd.Series) -> None:
         raise Unusable(f"has only one value in {subject}, or an infinite or overlarge one")
 
 
-def check_classes(target: pd.Series, declared: bool, given_split: bool) -> None:
+def check_classes(target: pd.Series, task_is_set: bool, as_spelt: bool) -> None:
     _check_complete(target, "target", "; if a class is spelt like NA, list it under not_missing")
     subject, counts = f"its target {target.name!r}", target.value_counts()
-    if not declared and is_continuous(target):
+    if not task_is_set and is_continuous(target):
         raise Unusable(
             f"has {len(counts):,} different numbers in {subject}, which looks continuous; "
             "set task to regression or classification"
         )
     if not 2 <= len(counts) <= MAX_CLASSES:
         raise Unusable(f"has {len(counts):,} classes in {subject}; allowed: 2 to {MAX_CLASSES:,}")
-    words = pd.Series([name for name in counts.index if isinstance(name, str) and len(name) > 1])
-    if len(twice := words[words.map(str.casefold).duplicated()]):
-        raise Unusable(f"spells the class {twice.iloc[0]!r} of {subject} in more than one way")
-    if counts.iloc[-1] == 1 and not given_split:
+    if not as_spelt and (twice := respellings(target)):
         raise Unusable(
-            f"has the class {_format_label(counts.index[-1])!r} of {subject} in one row only, "
-            "so it cannot be in both the training and the test part"
+            f"spells the class {next(iter(twice))!r} of {subject} in more than one way; correct "
+            "it, or if those are different classes, list the column under categorical"
         )
+    if (counts > 1).sum() < 2 or (counts == 1).sum() > len(target) / 2:
+        raise Unusable(f"has too few classes in {subject} that occur in more than one row")
+
+
+def respellings(column: pd.Series) -> dict[str, str]:
+    """Words that differ only in case, each with the most usual. Single letters may be codes."""
+    counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    words = [word for word in counts.index if isinstance(word, str) and len(word) > 1]
+    usual = {word.casefold(): word for word in reversed(words)}
+    return {word: usual[word.casefold()] for word in words if usual[word.casefold()] != word}
 
 
 def describe_target(target: pd.Series, regression: bool) -> str:
@@ -55,7 +63,9 @@ def describe_target(target: pd.Series, regression: bool) -> str:
         return f"regression on {target.name}, from {target.min():g} to {target.max():g}"
     counts = target.value_counts().sort_index()
     classes = [f"{_format_label(name)} {count:,}" for name, count in counts.items()]
-    return f"{len(classes):,} classes of {target.name} ({listing(classes)})"
+    lone = list(map(_format_label, counts.index[counts == 1]))
+    note = f"; in one row only, and so never in a random test part: {listing(lone)}" * bool(lone)
+    return f"{len(classes):,} classes of {target.name} ({listing(classes)}){note}"
 
 
 def row_parts(split: pd.Series | None = None, groups: pd.Series | None = None) -> pd.DataFrame:

@@ -1,11 +1,15 @@
 """What the text in a column stands for: missing values, numbers or categories."""
 
+import re
+
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from spgd.datasets.readers.grid import Options, Unusable
+from spgd.datasets.readers.formats import Options, Unusable
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+TOTAL = re.compile(r"(grand )?(total|sum|mean|average):?", re.IGNORECASE)
+"""What a spreadsheet's last row may be called."""
 _GROUPING = {".": ",", ",": "."}
 _UNITS = "%$€£ \N{NO-BREAK SPACE}"
 
@@ -14,8 +18,11 @@ def interpret(frame: pd.DataFrame, options: Options) -> list[pd.Series]:
     """Each column as floats if all its values are numbers, and else as text."""
     missing = [each for each in MISSING if each not in options.get("not_missing", [])]
     missing += map(str, options.get("missing", []))
-    columns = [_as_text(frame.iloc[:, place], missing) for place in range(frame.shape[1])]
-    declared = [kind == "category" for kind in frame.dtypes]
+    declared, given = [kind == "category" for kind in frame.dtypes], options.get("missing", [])
+    columns = [
+        _as_text(frame.iloc[:, place], ["", *map(str, given)] if own else missing)
+        for place, own in enumerate(declared)
+    ]
     texts = {
         place: column
         for place, column in enumerate(columns)
@@ -76,10 +83,17 @@ def _parse(text: pd.Series, reading: dict[str, pd.Series], mark: str | None) -> 
     if fitting:
         return text.map(fitting.get(mark or ".", next(iter(fitting.values())))).astype(float)
     values = max(reading.values(), key=pd.Series.count)
-    if values.count() > 2 and text.map(values).count() > 0.5 * text.count():
+    share = text.map(values).count() / text.count()
+    if values.count() > 2 and share > 0.5 and not (share < 0.9 and _are_codes(values)):
         raise Unusable(
             f"has {values.index[values.isna()][0][:40]!r} among the numbers of the column "
             f"{text.name!r}; correct it, list it under missing, or list the column under "
             "categorical or drop"
         )
     return text
+
+
+def _are_codes(values: pd.Series) -> bool:
+    """Integers beside several words, such as the tickets 17599 and PC 17601, but not 12 kg."""
+    words = values.index[values.isna()]
+    return bool(words.str.match(r"[^\W\d]").sum() >= 3 and (values.dropna() % 1 == 0).all())

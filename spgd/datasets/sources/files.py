@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from spgd.datasets.catalog import Dataset
-from spgd.datasets.readers.grid import Options, Unusable, match_column, read_grid
+from spgd.datasets.readers.formats import Options, Unusable
 from spgd.datasets.readers.ratings import read_ratings
-from spgd.datasets.readers.tables import clean_table, with_test_rows
+from spgd.datasets.readers.tables import clean_table, read_table, with_names, with_test_rows
 from spgd.datasets.readers.targets import is_continuous
 from spgd.datasets.readers.text import read_text, tokenise
 from spgd.datasets.readers.values import interpret
@@ -23,14 +23,7 @@ def fetch(dataset: Dataset, access: Access, target: Path) -> str:
     options, name = dataset.options, dataset.options["path"]
     with _naming(name):
         if dataset.kind == "table":
-            frame = _read_table(name, options)
-            if "test" in options:
-                with _naming(options["test"]):
-                    test = _read_table(options["test"], options)
-                    frame, options = with_test_rows(frame, test, options)
-            table, understood = clean_table(frame, options)
-            table.to_parquet(target)
-            return understood
+            return write_table(read_table(locate(name), options), options, target)
         if dataset.kind == "text":
             text = read_text(locate(name), options.get("encoding", "utf-8"))
             arrays, understood = tokenise(text, name)
@@ -40,22 +33,29 @@ def fetch(dataset: Dataset, access: Access, target: Path) -> str:
     return understood
 
 
+def write_table(frame: pd.DataFrame, options: Options, target: Path) -> str:
+    """With the rows of its test file, if it has one. Return what was understood."""
+    named = with_names(frame, options)
+    if "test" in options:
+        with _naming(options["test"]):
+            test = read_table(locate(options["test"]), options)
+            frame, named = with_test_rows(frame, test, named)
+    table, understood = clean_table(frame, named)
+    table.to_parquet(target)
+    return understood
+
+
 def detect_task(dataset: Dataset) -> str:
     """For the plan, which must know a table's metric. What is wrong with it is said in `fetch`."""
-    options = dataset.options
     try:
-        frame = _read_table(options["path"], options)
-        target = match_column(list(frame), options["target"])
+        frame = read_table(locate(dataset.options["path"]), dataset.options)
+        options = with_names(frame, dataset.options)
         # Other columns may tell what a comma means.
-        kept = frame.loc[:, ~frame.columns.isin(options.get("drop", []))]
-        columns = [each for each in interpret(kept, options) if each.name == target]
+        columns = interpret(frame.loc[:, ~frame.columns.isin(options["drop"])], options)
     except Unusable:
         return "classification"
-    return "regression" if any(map(is_continuous, columns)) else "classification"
-
-
-def _read_table(name: str, options: Options) -> pd.DataFrame:
-    return read_grid(locate(name), options, lambda row: match_column(row, options["target"]) in row)
+    (target,) = (each for each in columns if each.name == options["target"])
+    return "regression" if is_continuous(target) else "classification"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Tables from OpenML."""
 
-from functools import partial, partialmethod
+from collections.abc import Callable
+from functools import cache, partial, partialmethod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,12 +13,16 @@ import requests
 from spgd import paths
 from spgd.datasets import download
 from spgd.datasets.catalog import Dataset
-from spgd.datasets.readers.grid import Unusable, read_arff, read_grid
-from spgd.datasets.readers.tables import clean_table
+from spgd.datasets.readers.formats import Unusable, read_arff
+from spgd.datasets.readers.tables import read_table, with_names
 from spgd.datasets.sources import Access
+from spgd.datasets.sources.files import write_table
 from spgd.errors import UserError
+from spgd.store.digests import digest
 from spgd.store.files import read_json, write_json
 
+UNKNOWN_DATA_SET = 111
+"""OpenML's code for it."""
 SERVER = "https://www.openml.org"
 
 
@@ -29,30 +34,40 @@ def fetch(dataset: Dataset, access: Access, target: Path) -> str | None:
         table = read_arff(download.obtain(file, access, lambda: _query(number, server)["url"]), {})
         table.astype(dict.fromkeys(table.select_dtypes("category"), str)).to_parquet(target)
         return None
-    metadata = _metadata(number, access, server)
+    describe = cache(partial(_query, number, server))
+    metadata = _metadata(number, access, server, describe)
     file = download.Published(name, metadata.get("md5"), "openml")
-    drop = [*metadata.get("drop", []), *dataset.options.get("drop", [])]
     try:
-        frame = read_grid(download.obtain(file, access, lambda: metadata["url"]), {}, bool)
-        if not (column := dataset.options.get("target") or metadata.get("target")):
+        path = download.obtain(file, access, lambda: describe()["url"])
+        frame = read_table(path, dataset.options)
+        if (column := dataset.options.get("target", metadata.get("target"))) is None:
             raise Unusable(
                 f"names no target; write {{openml: {number}, target: …}} with one of "
                 + ", ".join(frame.columns[-40:])
             )
-        drop = [each for each in drop if each != column]
-        table, understood = clean_table(frame, dataset.options | {"target": column, "drop": drop})
+        options = with_names(frame, dataset.options | {"target": column})
+        # OpenML may tell us to ignore what is no column.
+        unused = {*metadata.get("drop", [])} & {*frame} - {options["target"], *options["drop"]}
+        return write_table(frame, options | {"drop": [*sorted(unused), *options["drop"]]}, target)
     except Unusable as cause:
         raise UserError(f"OpenML data set {number} {cause}") from None
-    table.to_parquet(target)
-    return understood
 
 
-def _metadata(number: int, access: Access, server: str) -> dict[str, Any]:
-    """What OpenML says about a data set. It is asked once, and never if there is a local folder."""
-    saved = paths.workspace() / paths.DOWNLOADS / f"openml/{number}/facts.json"
-    if not saved.exists() and access.local_dir is None:
-        query = partial(_query, number, server)
-        write_json(saved, download.attempt(query, f"openml/{number}/dataset.arff", "openml"))
+def _metadata(
+    number: int, access: Access, server: str, describe: Callable[[], dict[str, Any]]
+) -> dict[str, Any]:
+    """What a server says about a data set. Each is asked once, and none if there is a local folder.
+
+    The file's address is not kept, since it changes, and with the mirror too.
+    """
+    saved, ours = (
+        paths.workspace() / paths.DOWNLOADS / f"openml/{number}/facts.json",
+        digest(server),
+    )
+    is_known = saved.exists() and read_json(saved).get("server", ours) == ours
+    if not is_known and access.local_dir is None:
+        found = download.attempt(describe, f"openml/{number}/dataset.arff", "openml")
+        write_json(saved, {name: found[name] for name in found if name != "url"} | {"server": ours})
     return read_json(saved) if saved.exists() else {}
 
 
@@ -75,9 +90,14 @@ def _query(dataset_id: int, server: str) -> dict[str, Any]:
     ):
         try:
             found = openml.datasets.get_dataset(dataset_id, download_data=False)
-        except (openml.exceptions.PyOpenMLError, ExpatError, KeyError):
+        except (openml.exceptions.PyOpenMLError, ExpatError, KeyError) as error:
+            is_private = isinstance(error, openml.exceptions.OpenMLPrivateDatasetError)
+            if is_private or getattr(error, "code", None) == UNKNOWN_DATA_SET:
+                raise UserError(
+                    f"OpenML has no public data set {dataset_id}; check the id"
+                ) from None
             raise download.BadDownload(
-                f"the server did not describe data set {dataset_id}"
+                f"the server failed to describe data set {dataset_id}, and may be down"
             ) from None
     unused = [found.row_id_attribute, *(found.ignore_attribute or [])]
     return {
