@@ -14,7 +14,8 @@ from spgd.verdicts.paired import FAILURES, comparisons, paired_rows
 
 COLUMNS = ["testbed", "task", "view", "metric", "target", "read_from", "cost", "candidate"]
 COLUMNS += ["baseline", "strongest", "speedup", "speedup_low", "speedup_high", "verdict", "n"]
-COLUMNS += ["mean_candidate", "mean_baseline", "p_holm", "needs", "n_needed", *FAILURES, "at_most"]
+COLUMNS += ["mean_candidate", "mean_baseline", "p_holm", "needs", "n_needed", *FAILURES]
+COLUMNS += ["at_most_candidate", "at_most_baseline"]
 NOT_COMPARABLE = "not comparable"
 # By how much all of an optimizer's seconds may be off: a share, and what a first call may take.
 TIMING_ERROR, WARM_UP_SECONDS = 0.1, 0.02
@@ -66,14 +67,17 @@ def _rows(times: pd.DataFrame, cost: str, candidate: str, margin: float) -> list
         known = {
             n: theirs[n].iloc[0] for n in ("view", "metric", "target", "read_from", "strongest")
         }
-        known |= {"cost": cost, "at_most": both["at_most"].sum()}
+        known |= {
+            "cost": cost,
+            "at_most_candidate": ours["at_most"].sum(),
+            "at_most_baseline": theirs["at_most"].sum(),
+        }
         if cost == "seconds" and both["timing"].nunique() != 1:
             unlike.append(each.names | known | {"verdict": NOT_COMPARABLE})
         else:
             error = TIMING_ERROR + WARM_UP_SECONDS / both["max_seconds"].median()
-            family.append(
-                replace(each, common_error=error * (cost == "seconds"), exact=not known["at_most"])
-            )
+            bounded = (ours["at_most"].any(), theirs["at_most"].any())
+            family.append(replace(each, common_error=error * (cost == "seconds"), bounded=bounded))
             facts.append(known)
     inverses = {"speedup": "ratio", "speedup_low": "ratio_high", "speedup_high": "ratio_low"}
     with np.errstate(divide="ignore"):

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from torch import Tensor
 
 from spgd.store.cells import FEW_WEIGHTS
-from spgd.testbeds.core.problem import Problem
+from spgd.testbeds.core.problem import Problem, tracked
 from spgd.training.second_order import twice_differentiable
 
 # Of a residual, as a share of the spectrum's radius. An eigenvalue's own error is far smaller.
@@ -31,7 +31,7 @@ class Curvature(NamedTuple):
 def curvature_at(problem: Problem, points: Tensor, batch: Any, eps: float) -> Curvature:
     """At `points`, [cell, coordinate]. Only a model with few weights may have several cells."""
     gradient, product = _derivatives(problem, points, batch)
-    cells, size = points.shape
+    cells, size = gradient.shape
     if size <= FEW_WEIGHTS:
         directions = torch.eye(size)[:, None].expand(-1, cells, -1).to(gradient)
         hessians = torch.stack([product(each) for each in directions], dim=1).cpu().numpy()
@@ -60,20 +60,17 @@ def _flat(grad_norm: float, eps: float) -> float:
 
 
 def _derivatives(problem: Problem, points: Tensor, batch: Any) -> tuple[Tensor, Product]:
-    weights, cells = problem.weights, len(points)
-    sizes = [weight.numel() // cells for weight in weights]
-
-    def apart(flat: Tensor) -> list[Tensor]:
-        parts = flat.split(sizes, dim=1)
-        return [part.reshape(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+    """Along the weights that train: a frozen parameter is a constant."""
+    cells = len(points)
+    parts = points.split([weight.numel() // cells for weight in problem.weights], dim=1)
+    for weight, part in zip(problem.weights, parts, strict=True):
+        weight.detach().copy_(part.reshape(weight.shape))
+    weights = [weight for weight in map(tracked, problem.weights) if weight.requires_grad]
 
     def derivative(of: Tensor, **options: Any) -> Tensor:
         parts = torch.autograd.grad(of, weights, materialize_grads=True, **options)
         return torch.cat([part.to_dense().reshape(cells, -1) for part in parts], dim=1)
 
-    for weight, part in zip(weights, apart(points), strict=True):
-        weight.detach().copy_(part)
-        weight.requires_grad_()
     gradient = derivative(twice_differentiable(problem, batch), create_graph=True)
     if not gradient.requires_grad:  # The loss is linear.
         return gradient, torch.zeros_like

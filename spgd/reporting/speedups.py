@@ -31,13 +31,19 @@ def _speedup(row: Any) -> str:
         return row.verdict
     if row.censored_candidate + row.diverged_candidate == row.n and row.verdict == "undecided":
         return "never reached"
+    if row.at_most_candidate and row.at_most_baseline:
+        return "reached too early"
     bounds = interval(row.speedup_low, row.speedup_high, _factor)
     has_bounds = np.isfinite([row.speedup_low, row.speedup_high]).any()
-    # A censored run counts at its length, which is less than it would have needed.
+    # A censored run needs more than it counts at, and one that began at the target needs less.
+    too_high = row.censored_candidate + row.at_most_baseline > 0
+    too_low = row.censored_baseline + row.at_most_candidate > 0
     side = {(True, False): "at most ", (False, True): "at least "}
-    bound = side.get((row.censored_candidate > 0, row.censored_baseline > 0), "")
+    bound = side.get((too_high, too_low), "")
     return f"{row.verdict}, {bound}{_factor(row.speedup)}×" + f" {bounds}" * bool(has_bounds)
 
 
 def _factor(value: float) -> str:
+    if not 0 < value < np.inf:
+        return "∞" if value else "0"
     return f"{value:.2f}" if 0.1 <= value < 10 else significant(value, 2)

@@ -24,6 +24,7 @@ from spgd.store.checkpoints import Checkpoint, remove_abandoned
 from spgd.store.loading import is_custom, recorder, resolve
 from spgd.store.sources import changed_meanwhile, release
 from spgd.study.cell import training_code
+from spgd.training.clock import clock
 from spgd.training.devices import describe_device
 from spgd.training.stacks import Stack
 
@@ -110,6 +111,8 @@ def cost(stack: Stack) -> float:
 def _with_threads(large: bool, work: Callable[[Slot], Any], slot: Slot) -> Any:
     if not large:  # Small models gain nothing from threads.
         torch.set_num_threads(1)
+        if slot.device == "cpu":
+            clock.count_cpu_time()
     return work(slot)
 
 

@@ -4,13 +4,12 @@ Which modules a cell runs is known only afterwards, since any of them may import
 """
 
 import inspect
-import os
 import pkgutil
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
@@ -21,6 +20,7 @@ from typing import Any
 from spgd import paths
 from spgd.store import sources
 from spgd.store.digests import code_digest, digest
+from spgd.store.reads import noting_reads
 
 # A cell's key already stands for these.
 _PLATFORM = {"spgd", "stages", "torch", "torchvision", "numpy", *sys.stdlib_module_names}
@@ -35,25 +35,6 @@ class Recorder:
         """Those of the user, each with its source."""
         self.followed: set[str] = set()
         """Top-level names of custom code. A library counts only if such code imports it."""
-
-    @contextmanager
-    def noting_files(self) -> Iterator[None]:
-        """The data files that Python opens meanwhile count too, unless it also writes them."""
-        opened: dict[bool, set[Path]] = {False: set(), True: set()}
-        listening = True
-
-        def listen(event: str, arguments: tuple) -> None:
-            if listening and event == "open" and not isinstance(arguments[0], int):
-                writes = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-                opened[writes].add(Path(os.fsdecode(arguments[0])).absolute())
-
-        sys.addaudithook(listen)  # It cannot be removed.
-        try:
-            yield
-        finally:
-            listening = False
-        files = filter(_is_data, opened[False] - opened[True])
-        self.sources |= sources.fingerprints(f"data:{paths.portable(file)}" for file in files)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -115,13 +96,6 @@ def unload_custom_modules() -> None:
         sys.modules.pop(name, None)
 
 
-def _is_data(file: Path) -> bool:
-    """Rather than code, or a file of the system, of a library or of our own."""
-    installed = {"site-packages", "dist-packages", "__pycache__", ".spgd"} & {*file.parts}
-    system = any(map(file.is_relative_to, ("/proc", "/sys", "/etc", sysconfig.get_path("stdlib"))))
-    return file.is_file() and not (installed or system or file.suffix == ".py")
-
-
 def _top(import_path: str) -> str:
     return import_path.replace(":", ".").partition(".")[0]
 
@@ -161,7 +135,8 @@ def _load(file: str) -> ModuleType:
         recorder.watch(spec, f"file:{file}")
         sys.modules[name] = module = module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            with noting_reads(recorder.sources):
+                spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise

@@ -1,8 +1,10 @@
 """Reading and validating params.yaml."""
 
+import json
 import pkgutil
 from collections.abc import Collection
-from dataclasses import MISSING, dataclass, field, fields, replace
+from contextlib import suppress
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -184,7 +186,11 @@ def _add_testbeds(params: Params, content: dict[str, Any], known: list[str]) -> 
             parse_value(datasets, dataset.name, f"{name}.dataset")
         for model in testbed.model_paths():
             check_model(model, f"{name}.model")
-        for suffix, part in testbed.split_by_metric().items():
+        if len(parts := testbed.split_by_metric()) > 1 and isinstance(goal.target, int | float):
+            raise refusal(
+                f"{name}.target", goal.target, "one for each task, as their metrics differ"
+            )
+        for suffix, part in parts.items():
             params.blocks[f"{name}-{suffix}" if suffix else name] = Block(name, part, recipe, goal)
     for key in (
         "controls.noise_floor",
@@ -211,6 +217,10 @@ def _parse_testbed(
     recipe, goal = parsed(Recipe, {*KEYS} - {*names}), parsed(Goal, {*GOAL_KEYS} - {*names})
     borrowed = {n: _parse_testbed(TESTBEDS[n], n, content, profile)[0] for n in kind.borrows}
     problem = (testbed := parsed(kind, names, **borrowed)).problem
+    for name in (n for n in names if n not in block and not _is_plain(getattr(testbed, n))):
+        raise UserError(
+            f"{key}.{name}: its default must be a number, text, or a list or dict of those"
+        )
     if recipe.batch_size and problem.minibatch is Problem.minibatch:
         raise UserError(
             f"{key}.batch_size: {problem.__name__} has no method minibatch; allowed: null"
@@ -222,6 +232,13 @@ def _parse_testbed(
     if recipe.final_lr and recipe.schedule == "constant":
         recipe = replace(recipe, final_lr=0.0)
     return testbed, recipe, goal
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether the plan can write it down."""
+    with suppress(TypeError):
+        return bool(json.dumps(asdict(value) if is_dataclass(value) else value))  # type: ignore[arg-type]
+    return False
 
 
 def _add_optimizers(params: Params) -> None:

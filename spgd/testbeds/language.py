@@ -84,6 +84,11 @@ class LanguageModel(Network):
             compile,
             output_shape=(context, vocabulary),
         )
+        if is_path(model) and device.type != "meta" and self._looks_ahead(vocabulary):
+            raise UserError(
+                f"language.model: {model} sees the characters that it is to predict; give its "
+                "attention a causal mask"
+            )
 
     def batches(self) -> Iterator[Batch]:
         return itertools.islice(self._endless_batches(), self.steps)
@@ -91,6 +96,14 @@ class LanguageModel(Network):
     def test_batches(self, size: int | None = None) -> Iterator[Batch]:
         groups = self.test_starts.split(size or max(1, TEST_BATCH_TOKENS // self.context))
         return (self._windows(self.test, starts) for starts in groups)
+
+    @torch.no_grad()
+    def _looks_ahead(self, vocabulary: int) -> bool:
+        tokens, half = next(self.test_batches(2))[0], (self.context + 1) // 2
+        changed = torch.cat([tokens[:, :half], (tokens[:, half:] + 1) % vocabulary], dim=1)
+        with self.eval_mode():
+            before, after = (self._outputs([each])[:, :half] for each in (tokens, changed))
+        return bool((before - after).abs().max() > 1e-5 * before.abs().max())
 
     def _endless_batches(self) -> Iterator[Batch]:
         for draw in itertools.count():

@@ -43,8 +43,8 @@ class Comparison:
     """The root mean square gain that rounding alone brings about."""
     common_error: float = 0
     """The size of an error in the gains that is the same on every seed."""
-    exact: bool = True
-    """If some values are only bounds, their agreeing is no evidence of equivalence."""
+    bounded: tuple[bool, bool] = (False, False)
+    """Whether some values of the candidate, and of the baseline, may be far better than known."""
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -58,6 +58,12 @@ class Comparison:
             [estimate(each, self.overlap) for each in pairs.lower_bounds(direction)]
             for direction in (1, -1)
         )
+        # Such a side can be shown to be better, but not to be worse or alike.
+        unknown = [of_nothing(pairs.gains, 0)]
+        losses, gains = (
+            unknown if own else side
+            for own, side in zip(self.bounded, (losses, gains), strict=True)
+        )
         return Evidence(
             gains=gains,
             losses=losses,
@@ -65,7 +71,7 @@ class Comparison:
             margin=np.log1p(margin) if pairs.scale.kind == "ratio" else margin,
             n=len(self.seeds),
             seeds=len(self.seeds),
-            complete=self.exact and not pairs.failed.any(),
+            complete=not any(self.bounded) and not pairs.failed.any(),
             shares_data=self.overlap > 0,
         )
 

@@ -116,6 +116,15 @@ def test_seconds_allow_for_the_load_and_bounds_are_no_equivalence():
     assert judged(frame(steps, steps, at_most=1)).loc["steps", "verdict"] == "undecided"
 
 
+def test_a_time_that_is_only_a_bound_can_win_but_not_lose():
+    steps = np.linspace(40, 60, 10)
+    for ours, verdict in ((steps / 2, "better"), (2 * steps + steps % 3, "undecided")):
+        times = frame(ours, steps)
+        row = judged(times.assign(at_most=1 * (times["optimizer"] == "a"))).loc["steps"]
+        assert (row["verdict"], row["speedup_high"]) == (verdict, np.inf)
+    assert judged(frame(2 * steps, steps, at_most=1)).loc["steps", "verdict"] == "undecided"
+
+
 @pytest.mark.usefixtures("bundled_data")
 def test_the_same_sgd_as_a_custom_optimizer_is_not_compared_in_seconds():
     Path("mine.py").write_text("import torch\nclass Mine(torch.optim.SGD): pass")
@@ -164,6 +173,7 @@ def test_the_profile_weighs_tasks_alike_and_never_counts_a_failure():
             {"tabular.target": {"wien": 0.9}},
             "tabular.target.wien: no such setting; allowed: breast",
         ),
+        ({"tabular.target": 0.9, "tabular.datasets": ["wine", "diabetes"]}, "one for each task"),
         ({"moons.budgets": [0]}, "moons.budgets: got .0.; allowed: null or a list"),
         ({"tabular.target": 95}, "tabular.target: got 95; allowed: a share from 0 to 1"),
     ],
@@ -171,3 +181,14 @@ def test_the_profile_weighs_tasks_alike_and_never_counts_a_failure():
 def test_a_goal_that_cannot_hold_is_refused(changes, cause):
     with pytest.raises(UserError, match=cause):
         plan(changes)
+
+
+def test_waiting_for_a_core_is_not_charged():
+    Path("mine.py").write_text(
+        "import time, torch\nclass Mine(torch.optim.SGD):\n"
+        "    def step(self): time.sleep(0.05); super().step()"
+    )
+    changes = {"optimizers": ["mine"], "candidate": "mine", "saddle.steps": 20, "saddle.seeds": 1}
+    changes["own_optimizers"] = {"mine": {"path": "mine.py:Mine", "arguments": {"lr": "lr"}}}
+    study, _ = updated("saddle", NO_CONTROLS | changes | {"saddle.dimensions": [2]})
+    assert 0 < study.testbeds["saddle"].runs()[0].traces["seconds"] < 0.5

@@ -105,6 +105,8 @@ def test_tuning_never_splits_a_group_or_leaves_a_side_empty(groups, share):
         ({"groups": "label"}, "needs a column of its own for each of target, groups"),
         ({"groups": "ward"}, "has no column 'ward'"),
         ({"target": "town", "task": "regression"}, "has 'a' in its target 'town', but regression"),
+        ({"test": "t.csv"}, "has the same rows as the training file"),
+        ({"target": "patient", "drop": [], "split": "part"}, "training part lacks: 11, 12, 13, 14"),
         ({"test": "u.csv"}, "^u.csv lacks these columns of the training file: town"),
     ],
 )

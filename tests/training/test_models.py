@@ -21,13 +21,15 @@ from support import (
 )
 from torch import nn
 
+from spgd.curvature.hessian import curvature_at
 from spgd.errors import UserError
 from spgd.running import memory
 from spgd.running.placement import check_devices
+from spgd.store import loading
 from spgd.store.loading import resolve
 from spgd.training.data import cell_data
 from spgd.training.stacks import Stack
-from spgd.training.trainer import train_stack
+from spgd.training.trainer import build_driver, train_stack
 
 pytestmark = pytest.mark.usefixtures("bundled_data")
 MODELS = """
@@ -42,6 +44,21 @@ def lazy(channels, classes):
 def huge(inputs, outputs):
     return nn.Sequential(*map(nn.Linear, (inputs, 10**6, 10**6), (10**6, 10**6, outputs)))
 
+import torch
+
+def frozen(inputs, outputs):
+    backbone = nn.Sequential(nn.Linear(inputs, 2), nn.BatchNorm1d(2)).requires_grad_(False).eval()
+    backbone[0].weight.copy_(torch.load("backbone.pt"))
+    return nn.Sequential(backbone, nn.Linear(2, outputs))
+
+SHARED = nn.Linear(13, 3)
+def shared(inputs, outputs): return nn.Sequential(SHARED)
+
+def peeking(vocabulary, context):
+    attention = nn.TransformerEncoderLayer(8, 1, 8, batch_first=True)
+    return nn.Sequential(nn.Embedding(vocabulary, 8), attention, nn.Linear(8, vocabulary))
+
+def bigram(vocabulary, context): return nn.Embedding(vocabulary, vocabulary)
 def narrow(inputs, outputs): return nn.Linear(inputs, 2)
 def misfit(inputs, outputs): return nn.Linear(inputs + 1, outputs)
 def unbuilt(inputs, outputs): return nn.Linear
@@ -224,3 +241,74 @@ def test_a_users_testbed_keeps_the_name_language(noisy):
         ["spread"],
         "generic",
     )
+
+
+def test_a_frozen_backbone_stays_so_and_its_file_is_tracked():
+    changes = WINE | {"tabular.model": "models.py:frozen"}
+    for seed, expected in ((0, 1), (None, 0), (1, 1)):
+        if seed is not None:
+            torch.save(torch.randn(2, 13, generator=torch.manual_seed(seed)), "backbone.pt")
+        assert len(updated("tabular", changes)[1].trained) == expected
+    (cell,) = cells_of("tabular", "sgd", changes)["wine"]
+    problem = build_driver(Stack([cell]), [cell_data(cell)], torch.device("cpu")).problem
+    assert [part.training for part in problem.model] == [False, True]
+    # Its head alone is convex.
+    assert curvature_at(problem, problem.snapshot(), None, 1e-3).smallest > -1e-5
+
+
+def test_weights_that_another_run_has_trained_are_refused():
+    (cell,) = cells_of("tabular", "sgd", WINE | {"tabular.model": "models.py:shared"})["wine"]
+    loading.unload_custom_modules()
+    train_stack(Stack([cell]))
+    with pytest.raises(UserError, match="has weights that an earlier run has trained"):
+        train_stack(Stack([cell]))
+
+
+def test_a_language_model_may_not_look_ahead():
+    changes = {"language.steps": 2, "language.seeds": 1, "language.test_tokens": 64}
+    (traces,) = trained(
+        "language", "sgd", changes | {"language.model": "models.py:bigram"}
+    ).values()
+    assert np.isfinite(traces["score.test_loss"]).all()
+    with pytest.raises(UserError, match="peeking sees the characters that it is to predict"):
+        trained("language", "sgd", changes | {"language.model": "models.py:peeking"})
+
+
+DICTS = """
+import numpy as np, torch
+from sklearn.metrics import r2_score
+from spgd.testbed import ModelTestbed
+Y = torch.tensor(np.load("y.npy"))
+
+class Settings(ModelTestbed):
+    data: str = "a field of this name is fine"
+    def model(self): return torch.nn.Linear(1, 1)
+    def loss(self, outputs, targets): return (outputs[:, 0] - targets["y"]).square().mean()
+    def scores(self, outputs, targets): return {"r2": r2_score(targets["y"], outputs[:, 0])}
+    def datasets(self): return [[(torch.zeros(1), {"y": y}) for y in Y]] * 2
+"""
+
+
+def test_dicts_are_scored_by_their_rows_and_divergence_stops_nothing(noisy):
+    Path("testbeds/noisy.py").write_text(DICTS)
+    np.save("y.npy", y := np.float32([0] * 128 + [100]))
+    changes = noisy[1] | {"optimizers": ["sgd"]}
+    traces = trained("noisy", "sgd", changes)["noisy"]
+    expected = np.mean((traces["final_weights"][0, 1] - y) ** 2)
+    assert traces["score.test_loss"][0, -1] == pytest.approx(expected, rel=1e-5)
+    assert "data:y.npy" in loading.recorder.sources
+    changes["noisy"] |= {"lr": 1e30}
+    assert np.isnan(trained("noisy", "sgd", changes)["noisy"]["score.r2"][0, -1])
+
+
+@pytest.mark.parametrize(
+    ("field", "cause"),
+    [
+        ("batch_size: int = 16", "a field of Settings cannot be called batch_size"),
+        ("root: object = np.pi * 1j", "noisy.root: its default must be a number, text"),
+    ],
+)
+def test_a_field_that_cannot_work_is_named(noisy, field, cause):
+    Path("testbeds/noisy.py").write_text(NOISY.replace("width: int = 4", field))
+    with pytest.raises(UserError, match=cause):
+        plan(noisy[1])

@@ -13,6 +13,7 @@ from spgd.datasets.readers.formats import MAX_VALUES, Options, Unusable
 from spgd.datasets.readers.grid import listing, looks_like_header, match_column, read_grid
 from spgd.datasets.readers.targets import (
     check_classes,
+    check_test_classes,
     check_values,
     describe_target,
     respellings,
@@ -93,6 +94,8 @@ def clean_table(frame: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, st
     _check_features(features, left_out)
     table = pd.concat([*features, labels], axis=1, ignore_index=True).rename(columns=str)
     parts = row_parts(**special)
+    if "split" in parts and not regression:
+        check_test_classes(labels, parts["split"])
     target = describe_target(labels, regression) + f"; read {listing(merged)}" * bool(merged)
     understood = _describe(features, target, parts, left_out)
     return pd.concat([parts, table], axis=1).reset_index(drop=True), understood

@@ -17,6 +17,7 @@ def is_continuous(target: pd.Series) -> bool:
     if not is_numeric_dtype(target) or len(counts) < 2:
         return False
     fractional, scattered = (target.dropna() % 1 != 0).any(), counts.median() < 5
+    scattered |= counts.min() == 1  # Such as counts, whose extremes are rare.
     if len(counts) > FEW_CLASSES:
         return bool(fractional or scattered)
     return bool(fractional and counts.median() == 1)
@@ -50,6 +51,12 @@ def check_classes(target: pd.Series, task_is_set: bool, as_spelt: bool) -> None:
         raise Unusable(f"has too few classes in {subject} that occur in more than one row")
 
 
+def check_test_classes(target: pd.Series, is_test: pd.Series) -> None:
+    if (unseen := ~target[is_test].isin(target[~is_test])).mean() > 0.1:
+        names = listing(list(map(_format_label, target[is_test][unseen].unique())))
+        raise Unusable(f"has classes in its test part that its training part lacks: {names}")
+
+
 def respellings(column: pd.Series) -> dict[str, str]:
     """Words that differ only in case, each with the most usual. Single letters may be codes."""
     counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -65,6 +72,8 @@ def describe_target(target: pd.Series, regression: bool) -> str:
     classes = [f"{_format_label(name)} {count:,}" for name, count in counts.items()]
     lone = list(map(_format_label, counts.index[counts == 1]))
     note = f"; in one row only, and so never in a random test part: {listing(lone)}" * bool(lone)
+    if is_numeric_dtype(target) and len(classes) > FEW_CLASSES:
+        note += "; if those are amounts, set task to regression"
     return f"{len(classes):,} classes of {target.name} ({listing(classes)}){note}"
 
 

@@ -39,6 +39,8 @@ def write_table(frame: pd.DataFrame, options: Options, target: Path) -> str:
     if "test" in options:
         with _naming(options["test"]):
             test = read_table(locate(options["test"]), options)
+            if test.equals(frame):
+                raise Unusable("is named as test, but has the same rows as the training file")
             frame, named = with_test_rows(frame, test, named)
     table, understood = clean_table(frame, named)
     table.to_parquet(target)

@@ -1,6 +1,7 @@
 """A testbed from a user's model, loss and `Dataset`s."""
 
 import hashlib
+import inspect
 import json
 import sys
 from abc import abstractmethod
@@ -21,8 +22,18 @@ from spgd.optim.precision import PRECISIONS
 from spgd.store.arrays import Arrays
 from spgd.store.digests import content_digest
 from spgd.store.loading import recorder
+from spgd.store.reads import noting_reads
+from spgd.store.sources import fingerprints
+from spgd.study.recipe import KEYS
 from spgd.study.rules import Steps, one_of
-from spgd.testbeds.core.network import Batch, Network, Objective, chosen_precision, moved
+from spgd.testbeds.core.network import (
+    Batch,
+    Network,
+    Objective,
+    chosen_precision,
+    moved,
+    tensors_in,
+)
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 from spgd.training.devices import seed_globally
 
@@ -46,6 +57,7 @@ class DatasetNetwork(Network):
         seeds: Sequence[int],
         data: Sequence[Arrays],
         device: torch.device,
+        /,
         *,
         steps: int,
         precision: str,
@@ -94,6 +106,17 @@ class ModelTestbed(Testbed, Hyperparameters):
     precision: Annotated[str, one_of(*PRECISIONS)] = "float32"
 
     def __init_subclass__(cls) -> None:
+        taken = {*dir(ModelTestbed), *KEYS, "file", "problem"} - {
+            f.name for f in fields(ModelTestbed)
+        }
+        for name in (
+            n
+            for n, hint in inspect.get_annotations(cls).items()
+            if n in taken and "ClassVar" not in str(hint)
+        ):
+            raise TypeError(
+                f"a field of Settings cannot be called {name}, which spgd uses; rename it"
+            )
         cls.file = Path(sys.modules[cls.__module__].__file__ or "")
         cls.problem = type(cls.file.stem, (DatasetNetwork,), {"testbed": cls})
 
@@ -142,28 +165,39 @@ def _load(kind: type[ModelTestbed], own: str) -> tuple[ModelTestbed, Sequence[An
     settings, name = object.__new__(kind), kind.file.name
     vars(settings).update(json.loads(own))
     try:
-        with recorder.noting_files():
+        with noting_reads(recorder.sources):
             datasets: Any = settings.datasets()
-        if not (isinstance(datasets, list | tuple) and len(datasets) in (2, 3)):
-            raise UserError(f"{name}: datasets() must return (train, test) or (train, val, test)")
-        if not all(hasattr(each, "__getitem__") and len(each) for each in datasets):
-            raise UserError(f"{name}: each of datasets() must be a Dataset that has examples")
-        sample = hashlib.sha256()
-        for dataset in datasets:
-            picks = np.linspace(0, len(dataset) - 1, SAMPLED_EXAMPLES, dtype=int).tolist()
-            batch = settings.collate([dataset[each] for each in picks])
-            if not (isinstance(batch, list | tuple) and len(batch) > 1):
-                raise UserError(f"{name}: an example of datasets() must be (input, target)")
-            sample.update(repr([len(dataset), _rounded(batch)]).encode())
+            sample = _sample_digest(settings, datasets)
     except UserError:
         raise
     except Exception as error:
         raise UserError(f"{name}: datasets() failed: {explain(error)}") from error
-    return settings, datasets, sample.hexdigest()
+    folders = (folder for dataset in datasets for folder in _image_folders(dataset))
+    recorder.sources |= fingerprints(f"data:{paths.portable(each.absolute())}" for each in folders)
+    return settings, datasets, sample
 
 
-def _rounded(batch: Any) -> Any:
-    """Coarsely, since the last bits of computed examples may differ between machines."""
-    if isinstance(batch, dict | list | tuple):
-        return list(map(_rounded, batch.values() if isinstance(batch, dict) else batch))
-    return f"{batch.double().abs().sum():.4g}" if isinstance(batch, Tensor) else None
+def _sample_digest(settings: ModelTestbed, datasets: Any) -> str:
+    name, sample = settings.file.name, hashlib.sha256()
+    if not (isinstance(datasets, list | tuple) and len(datasets) in (2, 3)):
+        raise UserError(f"{name}: datasets() must return (train, test) or (train, val, test)")
+    if not all(hasattr(each, "__getitem__") and len(each) for each in datasets):
+        raise UserError(f"{name}: each of datasets() must be a Dataset that has examples")
+    for dataset in datasets:
+        picks = np.linspace(0, len(dataset) - 1, SAMPLED_EXAMPLES, dtype=int).tolist()
+        batch = settings.collate([dataset[each] for each in picks])
+        if not (isinstance(batch, list | tuple) and len(batch) > 1):
+            raise UserError(f"{name}: an example of datasets() must be (input, target)")
+        # Coarsely, since the last bits of computed examples may differ between machines.
+        numbers = (each.double().flatten() for each in tensors_in(batch))
+        sums = [f"{x @ torch.linspace(1, 2, len(x), dtype=x.dtype):.4g}" for x in numbers]
+        sample.update(repr([len(dataset), sums]).encode())
+    return sample.hexdigest()
+
+
+def _image_folders(dataset: Any) -> Iterator[Path]:
+    """Of torchvision's `ImageFolder` and its kin, which read their files late."""
+    if hasattr(dataset, "samples") and hasattr(dataset, "root"):
+        yield Path(dataset.root)
+    for inner in getattr(dataset, "datasets", [getattr(dataset, "dataset", None)]):
+        yield from () if inner is None else _image_folders(inner)

@@ -2,9 +2,10 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,8 @@ from torch.nn import functional
 
 from spgd.errors import UserError, explain
 from spgd.optim.precision import has_fast_bfloat16
+from spgd.store.loading import recorder
+from spgd.store.reads import noting_reads
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 
 Batch = Sequence[Any]
@@ -32,6 +35,8 @@ def accuracy(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
 
 
 CLASSIFICATION = Objective(functional.cross_entropy, accuracy)
+_in_use: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+"""The weights of every model that this process has built and still holds."""
 
 
 class Network(Problem):
@@ -53,12 +58,21 @@ class Network(Problem):
         self.criterion, self.device = objective, device
         self.precision, self.compiles = precision, compile
         # Weights are drawn on the CPU, so that every device starts from the same.
-        with device if device.type == "meta" else nullcontext():
+        with noting_reads(recorder.sources), device if device.type == "meta" else nullcontext():
             self.model = build()
         if not isinstance(self.model, nn.Module):
             raise UserError(f"model: got {type(self.model).__name__}; allowed: a torch.nn.Module")
         self._try_model(output_shape)
-        self.weights = list(self.model.to(device).train().parameters())
+        if not self.model.training:  # Otherwise a part that was put into eval mode stays there.
+            self.model.train()
+        self.weights = list(self.model.to(device).parameters())
+        for weight in (weight for weight in self.weights if weight.requires_grad):
+            if id(weight) in _in_use:
+                raise UserError(
+                    f"model: {type(self.model).__name__} has weights that an earlier run has "
+                    "trained; build all of it anew at each call, or deepcopy what is shared"
+                )
+        _in_use.update({id(weight): weight for weight in self.weights})
 
     @abstractmethod
     def test_batches(self, size: int | None = None) -> Iterable[Batch]:
@@ -94,12 +108,18 @@ class Network(Problem):
         for *inputs, targets in self.test_batches():
             with self._autocast():
                 outputs = self._outputs(inputs)
-            total += len(targets) * self.criterion.loss(outputs, targets).reshape(())
-            rows += len(targets)
+            size = len(next(tensors_in([targets, inputs])))
+            total += size * self.criterion.loss(outputs, targets).reshape(())
+            rows += size
             kept += [(outputs, targets)] if self.criterion.scores else []
         scores = {"test_loss": total / rows}
         if self.criterion.scores:
-            scores |= self.criterion.scores(*map(torch.cat, zip(*kept, strict=True)))
+            outputs, targets = _joined(kept)
+            if all(each.isfinite().all() for each in tensors_in(outputs)):
+                return scores | self.criterion.scores(outputs, targets)
+            # It has diverged. A library's metric would stop the study over that.
+            names = self.criterion.scores(_mapped(torch.zeros_like, outputs), targets)
+            return dict.fromkeys([*scores, *names], total * torch.nan)
         return scores
 
     def _outputs(self, inputs: Sequence[Any]) -> Any:
@@ -124,9 +144,9 @@ class Network(Problem):
         home = next((weight.device for weight in self.model.parameters()), None)
         if not home:
             raise UserError(f"model: {type(self.model).__name__} has no parameters")
-        name = type(self.model.eval()).__name__
+        name = type(self.model).__name__
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with self.eval_mode(), warnings.catch_warnings(action="ignore"):
                 outputs = self._outputs(moved(inputs, home))
         except Exception as error:
             shapes = ", ".join(str((*x.shape,)) for x in inputs if isinstance(x, Tensor))
@@ -147,9 +167,27 @@ def chosen_precision(setting: str, device: torch.device, large_batch: bool) -> s
 
 
 def moved(batch: Any, device: torch.device) -> Any:
-    """With every tensor in it on that device."""
-    if isinstance(batch, dict):
-        return {name: moved(each, device) for name, each in batch.items()}
+    return _mapped(lambda tensor: tensor.to(device), batch)
+
+
+def tensors_in(batch: Any) -> Iterator[Tensor]:
+    """Wherever they lie in its lists and dicts."""
+    if isinstance(batch, Tensor):
+        yield batch
+    elif isinstance(batch, Mapping | list | tuple):
+        for each in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from tensors_in(each)
+
+
+def _mapped(change: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {name: _mapped(change, each) for name, each in batch.items()}
     if isinstance(batch, list | tuple):
-        return [moved(each, device) for each in batch]
-    return batch.to(device) if isinstance(batch, Tensor) else batch
+        return [_mapped(change, each) for each in batch]
+    return change(batch) if isinstance(batch, Tensor) else batch
+
+
+def _joined(batches: list[Any]) -> Any:
+    """Laid out like each of them, with the rows of all."""
+    columns = map(torch.cat, zip(*map(tensors_in, batches), strict=True))
+    return _mapped(lambda _: next(columns), batches[0])

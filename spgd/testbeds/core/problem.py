@@ -99,7 +99,7 @@ class Problem(ABC):
         if self.stacked and not isinstance(weights, StackedWeights):
             raise UserError(f"{name} must set stacked = False, or take weights from stack_weights")
         for weight in () if self.stacked else weights:
-            _track(weight)
+            tracked(weight)
 
     def modules(self) -> list[nn.Module]:
         return [each for each in vars(self).values() if isinstance(each, nn.Module)]
@@ -132,7 +132,7 @@ class Problem(ABC):
         self, forward: Callable[[Any], tuple[Tensor, Tensor]], batch: Any
     ) -> LossAndGradient:
         for weight in self.weights:
-            _track(weight).grad = None
+            tracked(weight).grad = None
         with torch.enable_grad():
             objective, loss = forward(batch)
             # Cells share no weights, so the gradient of the sum is each cell's own.
@@ -140,7 +140,7 @@ class Problem(ABC):
         return LossAndGradient(objective.detach(), loss.detach(), [w.grad for w in self.weights])
 
 
-def _track(weight: Tensor) -> Tensor:
+def tracked(weight: Tensor) -> Tensor:
     """A plain tensor need not ask for its gradient. A parameter that does not is frozen."""
     return weight if isinstance(weight, nn.Parameter) else weight.requires_grad_()
 
