@@ -180,7 +180,7 @@ language: # a GPT that predicts the next character
   iter_p: 50
   eps: 1.0e-3
   schedule: {quick: constant, paper: cosine}
-  warmup: 0.05
+  warmup: {quick: 0, paper: 0.05}
   final_lr: 0.1
   clip: 1
   target: null

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -25,7 +24,6 @@ def fast_bfloat16_products(device: torch.device) -> AbstractContextManager[Any]:
     return _InFloat32() if device.type == "cpu" and not _cpu_has_bfloat16() else nullcontext()
 
 
-@cache
 def _cpu_has_bfloat16() -> bool:
     features = torch.cpu.get_capabilities()
     native = any(features.get(name) for name in ("avx512_bf16", "amx_tile"))

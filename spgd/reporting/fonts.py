@@ -27,7 +27,7 @@ def font_with(char: str) -> str | None:
 
 def has_glyph(family: str, char: str) -> bool:
     with suppress(OSError, RuntimeError, ValueError):
-        file = font_manager.findfont(FontProperties([family]), fallback_to_default=False)
+        file = font_manager.findfont(FontProperties(family=[family]), fallback_to_default=False)
         return bool(font_manager.get_font(file).get_char_index(ord(char)))
     return False
 
@@ -38,7 +38,7 @@ def families_for(text: str) -> list[str]:
 
 def write_text_picture(text: str, path: Path) -> None:
     """A PDF that holds just this text, for a document whose own fonts cannot set it."""
-    font = FontProperties(families_for(text), size=POINTS)
+    font = FontProperties(family=families_for(text), size=POINTS)
     width = text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
     figure = Figure(figsize=((width + 1) / 72, HEIGHT / 72), frameon=False)
     figure.text(0, DEPTH / HEIGHT, text, fontproperties=font, parse_math=False)

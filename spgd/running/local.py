@@ -14,7 +14,7 @@ import torch
 from spgd import __version__
 from spgd.errors import UserError
 from spgd.running import gpus
-from spgd.running.memory import check_memory, memory_of
+from spgd.running.memory import ALWAYS_FITS, check_memory, memory_of
 from spgd.running.placement import choose_device
 from spgd.running.progress import Report
 from spgd.running.sharing import cells_per_gpu, side_by_side
@@ -44,7 +44,7 @@ class Local:
         remove_abandoned()
         jobs = [job_for(stack, partial(_train, stack)) for stack in stacks]
         for stack, job in zip(stacks, jobs, strict=True):
-            if job.memory:
+            if job.memory > ALWAYS_FITS:
                 check_memory(stack.first.task, job.memory, job.device)
         groups = self._groups(stacks, jobs)
         together = [_joined([jobs[index] for index in group]) for group in groups]

@@ -7,6 +7,8 @@ from pathlib import Path
 from spgd.errors import UserError
 from spgd.study.cell import PlannedTask
 
+ALWAYS_FITS = 10**9
+"""In bytes. Asking a GPU for its memory takes seconds."""
 # A container's limit, in versions 2 and 1 of control groups.
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

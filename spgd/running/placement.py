@@ -6,13 +6,11 @@ from spgd import paths
 from spgd.errors import UserError, say_once
 from spgd.running import gpus
 from spgd.running.executors import executor_options
-from spgd.running.memory import check_memory
+from spgd.running.memory import ALWAYS_FITS, check_memory
 from spgd.store.results import DAMAGED, ResultFile
 from spgd.study.cell import Cell
 from spgd.study.plan import Study
 
-ALWAYS_FITS = 10**9
-"""Bytes. Asking a GPU for its memory takes seconds."""
 GPU_PAYS_FROM = 2_000_000
 """Below this size, the cores finish a stacked step in the time that a GPU takes to be given it."""
 
@@ -70,7 +68,8 @@ def check_devices(study: Study, setting: str) -> None:
         return
     for testbed in study.testbeds.values():
         device, largest = testbed.tasks[0].device, max(testbed.tasks, key=lambda t: t.memory)
-        if largest.memory > ALWAYS_FITS and not _has_gpu_results(testbed.name):
+        is_here = not executor_options().get("slurm")
+        if largest.memory > ALWAYS_FITS and is_here and not _has_gpu_results(testbed.name):
             trains_on = best_device() if device == "auto" else checked_device(device)
             check_memory(largest, largest.memory, trains_on)
         if device in ("auto", "cpu") or _has_gpu_results(testbed.name):

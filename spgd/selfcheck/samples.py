@@ -17,6 +17,7 @@ from spgd.training.data import describe_arrays
 from spgd.training.stacks import Stack
 
 CIFAR_SETUP = {"epochs": 50, "batch_size": 128, "padding": 4, "flip": True, "precision": "auto"}
+CIFAR_SETUP["model"] = "cifar-resnet18"
 CIFAR_SETTINGS = {"lr": 0.01, "adam_lr": 0.001, "amp": 0.001, "iter_p": 200, "n_p": 5}
 
 

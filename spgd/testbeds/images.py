@@ -67,7 +67,7 @@ class ImageClassifier(Network):
         self.steps = epochs * self.steps_per_epoch
         _, height, width, channels = arrays["train_x"].shape
         large = device.type == "cuda" or batch_size * height * width >= LARGE_BATCH
-        self.replayable = model == PUBLISHED
+        self.replayable = model in IMAGE_MODELS
         fast_layout = large and not is_path(model)  # It would break a user's calls of `view`.
         self.layout = torch.channels_last if fast_layout else torch.contiguous_format
         classes = int(max(arrays["train_y"].max(), arrays["test_y"].max())) + 1

@@ -52,22 +52,6 @@ def train(
     each step, while the weights are those that its gradient was taken at. With `stop`, it ends
     after that many steps, which are the same as those of the whole run.
     """
-    problem = driver.problem
-    # The gradients that suit a graph are known to use none.
-    with without_atomics(problem.weights[0].device, driver.second_order or not problem.replayable):
-        return _train(driver, recipe, seeds, path_every, report, checkpoint, watch, stop)
-
-
-def _train(
-    driver: Driver,
-    recipe: Recipe,
-    seeds: list[int],
-    path_every: int | None,
-    report: Callable[[float], None],
-    checkpoint: Checkpoint | None,
-    watch: Callable[[int], None],
-    stop: int | None,
-) -> Arrays:
     problem, stop = driver.problem, stop or driver.problem.steps
     steps = enumerate(batches(problem, seeds, recipe.batch_size))
     recorder = Recorder(problem, len(seeds))
@@ -77,38 +61,42 @@ def _train(
     refreshes = running_norms(problem) and evaluation_switch(driver.optimizers[0])
     recent = deque[Any](maxlen=REFRESH_BATCHES if refreshes else 1)
 
-    if checkpoint and (saved := checkpoint.load()):
-        recorder.restore(saved["recorder"])
-        recent.extend(batch for _, batch in islice(steps, recorder.steps))
-        restore_driver(driver, saved["driver"])
-        print(f"{checkpoint.cells[0].task.name} goes on from step {recorder.steps:,}.", flush=True)
-    else:
-        recorder.record_scores(0, lambda: _scores(driver, recent))
-    for step, batch in steps:
-        if path_every and step % path_every == 0:
-            recorder.record_position()
-        recent.append(batch)
-        evaluator.begin(step, batch)
-        if recipe.is_scheduled:
-            with scheduled(driver.optimizers, recipe, step, problem.steps):
-                driver.step(evaluator)
-        else:
-            driver.step(evaluator)
-        if (done := step + 1) % score_every == 0 or done == stop:
-            recorder.record_scores(done, lambda: _scores(driver, recent))
-        if done % report_every == 0:
-            report(done / problem.steps)
-        if done == stop:
-            break
-        if checkpoint and checkpoint.due:
-            state = driver_state(driver)
-            checkpoint.save(
-                state and {"driver": state, "recorder": recorder.state()}, recorder.so_far()
+    # The gradients that suit a graph are known to use none.
+    with without_atomics(recorder.device, driver.second_order or not problem.replayable):
+        if checkpoint and (saved := checkpoint.load()):
+            recorder.restore(saved["recorder"])
+            recent.extend(batch for _, batch in islice(steps, recorder.steps))
+            restore_driver(driver, saved["driver"])
+            print(
+                f"{checkpoint.cells[0].task.name} goes on from step {recorder.steps:,}.", flush=True
             )
-            if checkpoint.stopping():
-                raise Stopped
-    else:
-        raise UserError(f"{type(problem).__name__}.batches must yield self.steps batches")
+        else:
+            recorder.record_scores(0, lambda: _scores(driver, recent))
+        for step, batch in steps:
+            if path_every and step % path_every == 0:
+                recorder.record_position()
+            recent.append(batch)
+            evaluator.begin(step, batch)
+            if recipe.is_scheduled:
+                with scheduled(driver.optimizers, recipe, step, problem.steps):
+                    driver.step(evaluator)
+            else:
+                driver.step(evaluator)
+            if (done := step + 1) % score_every == 0 or done == stop:
+                recorder.record_scores(done, lambda: _scores(driver, recent))
+            if done % report_every == 0:
+                report(done / problem.steps)
+            if done == stop:
+                break
+            if checkpoint and checkpoint.due:
+                state = driver_state(driver)
+                checkpoint.save(
+                    state and {"driver": state, "recorder": recorder.state()}, recorder.so_far()
+                )
+                if checkpoint.stopping():
+                    raise Stopped
+        else:
+            raise UserError(f"{type(problem).__name__}.batches must yield self.steps batches")
     if path_every:
         recorder.record_position()
     return recorder.traces() | _phases(driver, len(seeds))

@@ -35,6 +35,7 @@ def kill_at(project, stage, seconds, cut_lock=False):
     assert eventually(lambda: not working_in(project.root))
 
 
+@pytest.mark.slow
 def test_killing_it_in_training_analysis_and_tracking_loses_nothing(cold, undisturbed):
     cold.pace(0.1)
     for stage, seconds in (("train", 8), ("figures", 0.7), ("track", 1.5)):

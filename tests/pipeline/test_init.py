@@ -122,6 +122,7 @@ def test_the_project_has_this_repositorys_stages(study):
         assert study.text(name).partition("\n")[2] == (ROOT / name).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_editing_a_file_retrains_only_what_uses_it(copy):
     copy.edit("sign.py", "average.sign()", "average.tanh()")
     assert main_cells(copy.run("dvc", "repro", "train")) == {"moons-sign", "tabular-sign"}

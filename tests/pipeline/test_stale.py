@@ -105,6 +105,7 @@ def test_a_package_outside_the_project(baseline, study, tmp_path):
     assert repro(with_package(study, tmp_path / "another checkout")) == ({}, baseline.losses)
 
 
+@pytest.mark.slow
 def test_an_edit_during_a_run_and_its_undoing(baseline, study):
     study.configure(STUDY | {"tabular.seeds": 3})
     study.pace(1)

@@ -112,7 +112,7 @@ def test_a_slurm_job_with_a_gpu_never_takes_the_cpu_in_silence(monkeypatch, caps
 def test_cells_share_cards_but_leave_none_idle(monkeypatch, cells, cards, most, sizes):
     machine_with(monkeypatch, cards)
     monkeypatch.setenv("SPGD_CELLS_PER_GPU", "3")
-    changes = TINY_IMAGES | {"images.seeds": cells}
+    changes = TINY_IMAGES | {"images.seeds": cells, "images.model": "cifar-resnet18"}
     stacks = arrange(*cells_of("images", "sgd", changes, {"digit-images": tiny_images()}).values())
     groups = Local(most)._groups(stacks, [Job("", print, "cuda")] * cells)
     assert list(map(len, groups)) == sizes

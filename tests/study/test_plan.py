@@ -63,7 +63,7 @@ def test_overrides_leave_the_ablation_grid_alone():
         ("optimiser", {}, "optimizers, optimizer"),
         ("optimizers", ["sgd", "lion"], "one of sgd, nesterov, adam, adamw, muon, pgd"),
         ("optimizers", [], "a non-empty list"),
-        ("testbeds", ["mons"], "functions, moons"),
+        ("testbeds", ["mons"], "language, moons"),
         ("moons.seeds", [0, 1, 0], "without repeats"),
         ("images.seeds", [2, 2], "without repeats"),
         ("images.seeds", 0, "how many seeds"),

@@ -67,6 +67,8 @@ def workspace(bundled_data, tmp_path):
 
 def stack_of(testbed, optimizer, changes=SMALL):
     data = {"digit-images": tiny_images()} if testbed == "images" else None
+    if changes.get("device") == "cuda":  # The one that is replayed as a graph.
+        changes = changes | {"images.model": "cifar-resnet18"}
     (cells,) = cells_of(testbed, optimizer, changes, data).values()
     return arrange(cells)[0]
 

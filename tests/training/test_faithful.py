@@ -203,7 +203,7 @@ def test_batch_norm_is_updated_once_a_step(path, arguments, evaluations):
     cell = cells_of("images", "mine", changes, data)["digit-images"][0]
     driver = build_driver(Stack([cell]), [cell_data(cell)], torch.device("cpu"))
     assert train(driver, cell.recipe, [0])["gradient_evals"] == evaluations
-    assert (driver.problem.model.bn1.num_batches_tracked, driver.problem.model.bn1.momentum) == (
+    assert (driver.problem.model[1].num_batches_tracked, driver.problem.model[1].momentum) == (
         6,
         0.1,
     )

@@ -17,11 +17,18 @@ STUDIES = {
     "completion": {"completion.seeds": 1, "completion.steps": 12},
     "saddle": {"saddle.dimensions": [3], "saddle.steps": 12, "saddle.iter_p": 5},
     "convex": {"convex.seeds": 2, "convex.steps": 12, "convex.iter_p": 5},
+    "language": {
+        "language.seeds": 1,
+        "language.steps": 12,
+        "language.iter_p": 5,
+        "language.test_tokens": 64,
+    },
 }
 
 
 def train(name, optimizer, device="cpu"):
     changes = STUDIES[name] | NO_CONTROLS | {"device": device, "optimizers": [optimizer]}
+    changes |= {"images.model": "cifar-resnet18"} if device == "cuda" else {}
     if optimizer == "muon":  # An instance for each seed, and the whole recipe.
         changes |= {f"{name}.clip": 0.1, f"{name}.schedule": "cosine"}
         sizes = {"moons": 400, "tabular": 71, "completion": 50, "convex": 50}
@@ -32,7 +39,7 @@ def train(name, optimizer, device="cpu"):
 
 def assert_same_traces(ours, expected, **tolerance):
     for task, traces in expected.items():
-        for name in traces.keys() - {"seconds"}:
+        for name in traces.keys() - {"seconds", "timing"}:
             np.testing.assert_allclose(ours[task][name], traces[name], **tolerance, err_msg=name)
 
 
@@ -40,8 +47,6 @@ def assert_same_traces(ours, expected, **tolerance):
 @pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_replayed_steps_equal_eager_ones(monkeypatch, capsys, name, optimizer):
-    if name == "images" and optimizer != "spgd":
-        pytest.skip("half a minute on a CPU; the tests on a GPU have it")
     eager = train(name, optimizer)
     standing_in(monkeypatch)
     assert_same_traces(train(name, optimizer), eager, rtol=0)

@@ -40,7 +40,7 @@ def read_ratings(path: Path, options: Options) -> tuple[Arrays, str]:
         raise Unusable(f"has {len(values)} ratings; allowed: at least {MIN_RATINGS}")
     rows, places = _numbered(users), _numbered(items)
     kept = ~pd.Series(rows * (places.max() + 1) + places).duplicated(keep="last").to_numpy()
-    repeats = f"; the last stands where a pair is rated again ({(~kept).sum():,} times)"
+    repeats = f"; the last stands where a pair is rated again, which leaves out {(~kept).sum():,}"
     rows, places, values = rows[kept], places[kept], values[kept]
     description = (
         f"{len(values):,} ratings ({rating}) from {values.min():g} to {values.max():g}, by "
