@@ -242,6 +242,8 @@ def test_a_table_of_words_alone_may_lack_its_header(read):
             UserError, match="seems to have no header; give its columns by position"
         ):
             read(BARE, target=target)
+    with pytest.raises(UserError, match="may be its header or a row with a fault; set header"):
+        read("about " + BARE, target=-1)
 
 
 def test_what_was_mended_is_said_and_a_lone_class_trains(read):

@@ -54,8 +54,8 @@ def match_column(names: list[str], name: str | int) -> str:
     return alike[0] if len(alike) == 1 else str(name)
 
 
-def looks_like_header(names: list[str], body: pd.DataFrame) -> bool:
-    """Whether a row has a word above numbers; or above text, mostly words that never recur."""
+def looks_like_header(names: list[str], body: pd.DataFrame) -> bool | None:
+    """Whether a row has mostly words above numbers, or words that never recur. None: unclear."""
     above_numbers, recurs = [], []
     for place, name in enumerate(names):
         column = body.iloc[:SAMPLED_ROWS, place].dropna().astype(str)
@@ -64,7 +64,9 @@ def looks_like_header(names: list[str], body: pd.DataFrame) -> bool:
                 above_numbers.append(not _are_numbers(pd.Series([name])).all())
             elif column.nunique() < len(column) / 2:
                 recurs.append((column == name).any())
-    return any(above_numbers) if above_numbers else sum(recurs) <= len(recurs) / 2
+    if not above_numbers:
+        return sum(recurs) <= len(recurs) / 2
+    return None if 0 < sum(above_numbers) <= len(above_numbers) / 2 else any(above_numbers)
 
 
 def listing(names: list[str], most: int = 8) -> str:
@@ -118,8 +120,15 @@ def _under_header(
     named = next(accepted, None) if options.get("header", True) else None
     number = named or (counts > counts.max() / 2).idxmax()
     header, body = rows.loc[number], rows.loc[number + 1 :]
-    is_known = named or not by_position or "header" in options
-    if not options.get("header", is_known or looks_like_header(header.fillna("").tolist(), body)):
+    has_header = options.get("header", True)
+    if by_position and not named and "header" not in options:
+        has_header = looks_like_header(header.fillna("").tolist(), body)
+    if has_header is None:
+        raise Unusable(
+            f"starts with {listing(header.dropna().tolist())}, which may be its header or a row "
+            "with a fault; set header to true or false"
+        )
+    if not has_header:
         # A first row with many gaps is no title.
         is_data = (counts > 1) & (rows.loc[counts.index].count(axis=1) == header.count())
         body = rows.loc[is_data.idxmax() :]

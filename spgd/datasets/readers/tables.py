@@ -129,7 +129,7 @@ def with_test_rows(
 def _lacks_its_header(frame: pd.DataFrame, options: Options) -> bool:
     was_assumed = isinstance(options["target"], str) and "header" not in options
     is_text = all(kind == "str" for kind in frame.dtypes)
-    return was_assumed and is_text and not looks_like_header(list(frame.columns), frame)
+    return was_assumed and is_text and looks_like_header(list(frame.columns), frame) is False
 
 
 def _check_rows(frame: pd.DataFrame) -> None:
