@@ -9,6 +9,7 @@ from spgd.analysis.labels import Labels
 from spgd.analysis.speedups import NOT_COMPARABLE
 from spgd.reporting import wording
 from spgd.reporting.numbers import interval, measured, significant
+from spgd.reporting.wording import MAX_FACTOR
 from spgd.study.metric import metric_of
 
 
@@ -38,12 +39,13 @@ def _speedup(row: Any) -> str:
     # A censored run needs more than it counts at, and one that began at the target needs less.
     too_high = row.censored_candidate + row.at_most_baseline > 0
     too_low = row.censored_baseline + row.at_most_candidate > 0
-    side = {(True, False): "at most ", (False, True): "at least "}
+    side = {(True, False): "≤ ", (False, True): "≥ "}
     bound = side.get((too_high, too_low), "")
-    return f"{row.verdict}, {bound}{_factor(row.speedup)}×" + f" {bounds}" * bool(has_bounds)
+    verdict = "" if row.verdict == "undecided" else f"{row.verdict}: "
+    return f"{verdict}{bound}{_factor(row.speedup)}×" + f" {bounds}" * bool(has_bounds)
 
 
 def _factor(value: float) -> str:
-    if not 0 < value < np.inf:
-        return "∞" if value else "0"
+    if not 1 / MAX_FACTOR < value < MAX_FACTOR:
+        return "∞" if value > 1 else "0"
     return f"{value:.2f}" if 0.1 <= value < 10 else significant(value, 2)

@@ -99,4 +99,4 @@ def _draw(axes: Axes, rows: pd.DataFrame, keys: list[str], lines: list) -> None:
     axes.set_title(f"{row.testbed}: against {row.baseline}, {tuning}", parse_math=False)
     axes.set_xlabel(keys[0], parse_math=False)
     unit = "points" if row.scale == "rate" else "%"
-    axes.set_ylabel(f"Gain in {metric_of(row.metric).label} ({unit})", parse_math=False)
+    axes.set_ylabel(f"Improvement in {metric_of(row.metric).label} ({unit})", parse_math=False)

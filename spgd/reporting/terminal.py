@@ -49,6 +49,8 @@ def summary_text(
         counts = ", ".join(f"{n} {verdict}" for verdict, n in count_verdicts(own).items())
         lines.append(f"{who} against {labels.optimizer(baseline)}: {counts}")
     if rows := speedup_rows(requested(study, speedups), labels):
-        lines.append(f"\nHow many times sooner {who} reaches the target\n")
+        lines.append(
+            f"\nHow many times sooner {who} reaches the target; undecided unless it says\n"
+        )
         lines.append(tabulate(rows, headers="keys", disable_numparse=True))
     return "\n".join(lines)

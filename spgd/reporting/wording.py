@@ -1,5 +1,6 @@
 """A row of paired.csv or verdicts.csv in words, for the report and the terminal alike."""
 
+import re
 from typing import Any
 
 from spgd.reporting.numbers import count, gain, interval, paired_delta, significant
@@ -39,11 +40,12 @@ def bounds(row: Any) -> str:
 def amount(row: Any) -> str:
     """The effect as the end of a sentence: "its loss is …"."""
     size = effect(row).lstrip("+−")
+    if row.scale == "ratio" and not 0.5 < row.ratio < 2:
+        return f"{size.removesuffix('×')} times as high"
     if row.scale == "ratio":
-        return f"{size.removesuffix('×')} times as high" if row.gain else "the same"
-    return (
-        f"{size} {'higher' if _sign(row) * row.gain > 0 else 'lower'}" if row.gain else "the same"
-    )
+        size = gain(abs(row.ratio - 1), row.scale, signed=False)
+    direction = "higher" if _sign(row) * row.gain > 0 else "lower"
+    return f"{size} {direction}" if re.search("[1-9]", size) else "the same"
 
 
 def failures(row: Any) -> str:

@@ -37,6 +37,8 @@ _CHARACTERS = str.maketrans(
         "\N{NO-BREAK SPACE}": "~",
         "−": "$-$",
         "∞": r"$\infty$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
         "±": r"$\pm$",
         "×": r"$\times$",
         "÷": r"$\div$",
