@@ -174,7 +174,7 @@ language: # a GPT that predicts the next character
   precision: auto
   compile: false
   lr: 0.3
-  adam_lr: {quick: 0.01, paper: 0.001}
+  adam_lr: {quick: 0.003, paper: 0.001}
   amp: 0.001
   n_p: 5
   iter_p: 50

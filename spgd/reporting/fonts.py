@@ -1,5 +1,6 @@
 """Installed fonts for the characters that the usual ones lack."""
 
+import logging
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -50,6 +51,8 @@ def write_text_picture(text: str, path: Path) -> None:
 def _installed_families() -> list[str]:
     """With those that were installed after Matplotlib made its list."""
     manager = font_manager.fontManager
+    # It would remark on each family that has no regular weight.
+    logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
     for file in {*font_manager.findSystemFonts()} - {each.fname for each in manager.ttflist}:
         with suppress(OSError, RuntimeError):
             manager.addfont(file)

@@ -14,8 +14,8 @@ from spgd.tracking import location
 from spgd.tracking.run import CONTROLS, REPORTS, experiment_name
 from spgd.tracking.store import open_store
 
-MAX_EXPERIMENTS = 20
-"""As many as MLflow shows at once."""
+MAX_EXPERIMENTS = 100
+"""So that the address stays one that a terminal can show."""
 
 
 def serve_ui(port: int) -> None:

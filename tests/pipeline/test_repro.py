@@ -21,6 +21,8 @@ from project import Project, eventually, stages_run, trained
 from scipy import stats
 from sklearn.datasets import load_digits
 from statsmodels.stats.multitest import multipletests
+from support import OPTIMIZERS
+from vl_convert import vegalite_to_svg
 
 import spgd
 from spgd.store.arrays import read_groups
@@ -223,10 +225,11 @@ def test_the_report_has_no_empty_column_and_the_plots_no_other_optimizer(study):
         assert rows
         assert {"---"} not in map(set, zip(*rows, strict=True)), file.name
     assert "*" not in study.text("report/tables/functions-curvature.tex")
-    for name in ("curves", "validation"):
-        assert "sgd" not in study.text(f"plots/templates/{name}.json")
-    colours = pd.read_csv(study.root / "plots/validation.csv").groupby("optimizer")["colour"]
-    assert colours.first()["spgd"] == "#D55E00"
+    plots = json.loads(study.run("dvc", "plots", "show", "--json"))["data"]
+    for name, expected in (("curves/ablation", {"spgd"}), ("validation", {*OPTIMIZERS})):
+        picture = vegalite_to_svg(plots[f"plots/{name}.csv"][0]["content"])
+        assert set(re.findall(r">(\w+)</text>", picture)) & {*OPTIMIZERS} == expected
+        assert 'stroke="#D55E00"' in picture
 
 
 def test_mlflow_holds_each_cell_once_with_its_results(study):

@@ -33,7 +33,7 @@ TINY = NO_CONTROLS | {
     "language.context": 8,
     "language.steps": 12,
     "language.iter_p": 5,
-    "language.warmup": 0,
+    "language.adam_lr": 0.01,
 }
 
 
