@@ -14,8 +14,8 @@ from spgd.tracking import location
 from spgd.tracking.run import CONTROLS, REPORTS, experiment_name
 from spgd.tracking.store import open_store
 
-MAX_EXPERIMENTS = 100
-"""So that the address stays one that a terminal can show."""
+MAX_EXPERIMENTS = 20
+"""With more, MLflow's page shows no runs."""
 
 
 def serve_ui(port: int) -> None:
