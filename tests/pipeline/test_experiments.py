@@ -35,6 +35,7 @@ def assert_only_the_changed_cells_are_new(study):
     ) == [("completion", optimizer, seed, "10") for optimizer in ("rpgd", "spgd") for seed in "01"]
 
 
+@pytest.mark.slow
 def test_an_experiment_trains_what_changed_and_going_back_trains_nothing(study):
     before, lock = study.text("metrics/cells.csv"), study.text("dvc.lock")
     log = study.run("dvc", "exp", "run", "--name=ten", "-S", "optimizer.n_p=10")
@@ -81,6 +82,7 @@ def test_a_queued_experiment_runs_the_code_that_was_queued(study):
     assert_only_the_changed_cells_are_new(study)
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_without_a_remote_can_compare_two_branches(study, tmp_path):
     study.run("git", "switch", "--create", "try/faster")
     study.configure(STUDY | {"moons.lr": 0.5})

@@ -18,6 +18,7 @@ def is_training(project):
     return list(project.root.glob("data/checkpoints/*.live"))
 
 
+@pytest.mark.slow
 def test_failures_are_named_and_the_next_launch_runs_only_those(cold, undisturbed):
     log = cold.run("spgd", "launch", "--dry-run")
     assert "Would train:\n  moons: 6 cells (nudged sgd 2, paced 2, sgd 2)\n  saddle: 6 cells" in log

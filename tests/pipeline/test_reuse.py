@@ -77,6 +77,7 @@ def test_a_study_grown_step_by_step_trains_only_new_cells_and_equals_a_cold_run(
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
+@pytest.mark.slow
 def test_messages_figures_margins_curvature_and_other_testbeds_train_nothing(study):
     study.edit("spgd/training/loop.py", "must yield self.steps batches", "ran out of batches")
     study.edit("spgd/optim/perturbed.py", "Gradient descent, with a", "Descent, with a")
@@ -102,6 +103,7 @@ def test_another_branch_and_earlier_settings_share_the_store(study):
     assert train(study, {"tabular.amp": 0.2, "completion.seeds": 1}) == {}
 
 
+@pytest.mark.slow
 def test_a_colleague_pulls_and_trains_nothing_but_what_they_add(study, tmp_path):
     study.run("dvc", "remote", "add", "--default", "shared", str(tmp_path / "remote"))
     study.commit()

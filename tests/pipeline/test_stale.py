@@ -98,6 +98,7 @@ def test_a_module_that_is_imported_late_in_a_project_that_was_copied(baseline, t
     assert repro(copy)[0] == LAZY
 
 
+@pytest.mark.slow
 def test_a_package_outside_the_project(baseline, study, tmp_path):
     study.edit(tmp_path / "outside/lab/far.py", "momentum=0.5", "momentum=0.0")
     counts, losses = repro(study)
