@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from spgd.datasets.splits import stratified_split
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays
+from spgd.store.files import is_visible
 
 MAX_CLASSES = 10_000
 MAX_BYTES = 8 * 10**9
@@ -76,8 +77,7 @@ def _read_folders(root: Path) -> Part:
     files = [
         file
         for file in sorted(root.glob("*/**/*"))
-        if file.suffix.lower() in readable
-        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(root).parts)
+        if file.suffix.lower() in readable and is_visible(file, root)
     ]
     if not files:
         raise UserError(f"{root} holds neither train.npz nor a folder of images for each class")

@@ -41,3 +41,8 @@ def write_json(path: Path, content: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def is_visible(file: Path, root: Path) -> bool:
+    """Whether a file in a user's folder is one of theirs, rather than hidden or left by macOS."""
+    return not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(root).parts)

@@ -7,6 +7,7 @@ import numpy as np
 
 from spgd.errors import UserError
 from spgd.store.arrays import Arrays
+from spgd.store.files import is_visible
 
 MIN_CHARACTERS, MAX_DISTINCT, MAX_BYTES = 100, 30_000, 10**9
 _CHUNK = 2**22
@@ -14,7 +15,7 @@ _CHUNK = 2**22
 
 def read_text(source: Path, encoding: str = "utf-8") -> str:
     """A folder's visible files follow one another, in the order of their paths."""
-    inside = (file for file in sorted(source.rglob("*")) if _is_visible(file, source))
+    inside = (file for file in sorted(source.rglob("*")) if is_visible(file, source))
     files = list(filter(Path.is_file, inside)) if source.is_dir() else [source]
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         raise UserError(f"{source} has {size:,} bytes; allowed: at most {MAX_BYTES:,}")
@@ -36,10 +37,6 @@ def tokenise(text: str, name: str) -> tuple[Arrays, str]:
     tokens = np.concatenate([numbers[np.frombuffer(chunk, "<u4")] for chunk in chunks])
     understood = f"{len(tokens):,} characters, {len(characters):,} of them distinct"
     return {"tokens": tokens, "characters": characters}, understood
-
-
-def _is_visible(file: Path, root: Path) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(root).parts)
 
 
 def _read_file(file: Path, encoding: str) -> str:

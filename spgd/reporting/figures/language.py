@@ -1,6 +1,5 @@
-"""Figures of the language testbed."""
+"""Figures of the language testbed, which are those of images."""
 
-from spgd.reporting.figures.curves import loss_views
-from spgd.reporting.figures.dots import paired_deltas
+from spgd.reporting.figures import images
 
-FIGURES = {"loss": loss_views, "deltas": paired_deltas}
+FIGURES = images.FIGURES
