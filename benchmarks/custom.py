@@ -1,44 +1,76 @@
-"""Custom optimizers and the recipe beside a plain loop, on 30 seeds of a small network."""
+"""A user's optimizer or `nn.Module` beside a plain loop, on 30 seeds of a small network."""
 
 import argparse
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from benchmarks.plain.models import mlp
-from benchmarks.timing import HEADER, print_header, print_pair, product, timed
+from benchmarks.timing import HEADER, Timing, plain, print_header, print_pair, product, timed
 from benchmarks.workspace import planned
+from spgd.datasets.catalog import CATALOG
+from spgd.datasets.sources import Access, fetch
 from spgd.optim.streams import stream
 from spgd.store.loading import resolve
 from spgd.study.cell import Cell
 from spgd.study.rounds import task_cells
 from spgd.training.data import cell_data
 
-CHANGES = {
+HIDDEN = [32, 32]
+WINE = {
     "device": "cpu",
-    "optimizers": ["mine"],
-    "candidate": "mine",
-    "moons.samples": 250,
-    "moons.seeds": 30,
-    "moons.steps": 500,
+    "testbeds": ["tabular"],
+    "tuning.tasks": "none",
+    "tabular.datasets": ["wine"],
+    "tabular.hidden": HIDDEN,
+    "tabular.seeds": 30,
+    "tabular.max_seeds": None,
+    "tabular.steps": 1000,
 }
-RECIPE = {"moons.schedule": "cosine", "moons.clip": 1, "moons.batch_size": 32}
+RECIPE = {"tabular.schedule": "cosine", "tabular.clip": 1, "tabular.batch_size": 32}
 
 
-def plain(cells: list[Cell]) -> list[float]:
-    return list(map(_plain_cell, cells))
+def built_in(name: str) -> dict[str, Any]:
+    return {"optimizers": [name], "candidate": name}
 
 
-def _plain_cell(cell: Cell) -> float:
+def own(path: str) -> dict[str, Any]:
+    return built_in("mine") | {"own_optimizers": {"mine": {"path": path}}}
+
+
+def module(inputs: int, outputs: int) -> nn.Module:
+    return mlp([inputs, *HIDDEN, outputs])
+
+
+def regularised(inputs: int, outputs: int) -> nn.Module:
+    hidden = (nn.Linear(inputs, 48), nn.BatchNorm1d(48), nn.GELU(), nn.Dropout(0.1))
+    return nn.Sequential(*hidden, nn.Linear(48, outputs))
+
+
+ADAMW, LAMB = built_in("adamw"), own("pytorch_optimizer.Lamb")
+MODULE = {"tabular.model": "benchmarks.custom:module"}
+CASES = {
+    "`adamw`": ADAMW,
+    "`muon`": built_in("muon"),
+    "torch's RMSprop": own("torch.optim.RMSprop"),
+    "pytorch_optimizer's Lamb": LAMB,
+    "A module, `adamw`": MODULE | ADAMW,
+    "A module, Lamb": MODULE | LAMB,
+    "Batch norm and dropout, `adamw`": {"tabular.model": "benchmarks.custom:regularised"} | ADAMW,
+}
+
+
+def plain_cell(cell: Cell) -> float:
     data, recipe, steps = cell_data(cell), cell.recipe, cell.task.setup["steps"]
-    x, y = torch.from_numpy(data["train_x"]), torch.from_numpy(data["train_y"]).float()
+    x, y = torch.from_numpy(data["train_x"]), torch.from_numpy(data["train_y"])
+    build = resolve(cell.task.models[0]) if cell.task.models else module
     torch.manual_seed(cell.seed)
-    model = mlp([2, *cell.task.setup["hidden"], 1])
+    model = build(x.shape[1], int(data["classes"]))
     optimizer = resolve(cell.optimizer.path)(model.parameters(), **cell.optimizer.arguments)
     scheduler = recipe.is_scheduled and CosineAnnealingLR(optimizer, steps)
     orders = (torch.randperm(len(y), generator=stream(cell.seed, "order", n)) for n in range(steps))
@@ -46,7 +78,7 @@ def _plain_cell(cell: Cell) -> float:
     for _ in range(steps):
         rows = next(batches) if recipe.batch_size else slice(None)
         optimizer.zero_grad()
-        loss = functional.binary_cross_entropy_with_logits(model(x[rows])[:, 0], y[rows])
+        loss = functional.cross_entropy(model(x[rows]), y[rows])
         loss.backward()
         if recipe.clip:
             torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
@@ -56,25 +88,19 @@ def _plain_cell(cell: Cell) -> float:
     return loss.item()
 
 
-def compare(title: str, changes: dict[str, Any]) -> None:
+def timings(changes: dict[str, Any]) -> tuple[Timing, Timing]:
+    """The plain loop's, and ours."""
     with TemporaryDirectory() as folder, chdir(folder):
-        study = planned("moons", CHANGES | changes)
-        (task,) = task_cells(study, study.testbeds["moons"])
+        fetch(wine := CATALOG["wine"], Access(), wine.path)
+        study = planned("tabular", WINE | changes)
+        (task,) = task_cells(study, study.testbeds["tabular"])
         cells = task.cells(study.candidate)
-        theirs, ours = timed(plain, cells), timed(product, cells)
-    same = np.isclose(theirs.final_losses, ours.final_losses, 1e-3, 1e-5)
-    print_pair(title, theirs, ours, f"{same.sum()}/{same.size}")
+        return timed(plain, plain_cell, cells), timed(product, cells)
 
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     print_header(*HEADER)
-    optimizers: dict[str, dict[str, Any]] = {
-        "adamw": {"optimizers": ["adamw"], "candidate": "adamw"},
-        "muon": {"optimizers": ["muon"], "candidate": "muon"},
-        "torch's RMSprop": {"own_optimizers": {"mine": {"path": "torch.optim.RMSprop"}}},
-        "Lamb": {"own_optimizers": {"mine": {"path": "pytorch_optimizer.Lamb"}}},
-    }
-    for name, changes in optimizers.items():
-        compare(name, changes)
-        compare(f"{name}, with the recipe", changes | RECIPE)
+    for name, changes in CASES.items():
+        print_pair(name, *timings(changes))
+        print_pair("  with a recipe", *timings(changes | RECIPE))

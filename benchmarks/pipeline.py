@@ -20,7 +20,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from benchmarks.timing import print_header, print_row
-from benchmarks.workspace import changed_settings, copy_sources
+from benchmarks.workspace import change_params, changed_settings, copy_sources
 
 
 class Cost(NamedTuple):
@@ -75,9 +75,7 @@ def print_costs(root: Path, cold: Cost) -> None:
     for command in ("repro", "status", "metrics show", "plots show"):
         seconds = min(run_dvc(root, *command.split()).seconds for _ in range(3))
         print_row(f"dvc {command}, afterwards", f"{seconds:.1f} s")
-    content = YAML().load(root / "params.yaml")
-    content["optimizer"]["n_p"] = 10
-    YAML().dump(content, root / "params.yaml")
+    change_params(root, {"optimizer.n_p": 10})
     print_row("dvc repro, with optimizer.n_p = 10", f"{run_dvc(root, 'repro').seconds:.1f} s")
 
 

@@ -13,6 +13,7 @@ import torch
 
 from spgd.running.local import Local
 from spgd.running.process import tune_process
+from spgd.running.workers import usable_cores
 from spgd.store.cells import Store
 from spgd.study.cell import Cell
 from spgd.training.stacks import arrange
@@ -29,6 +30,13 @@ def timed(train: Callable[..., list[float]], *arguments: Any) -> Timing:
     """Time a function that returns each cell's last loss. Imports stay off the clock."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_timed, train, arguments).result()
+
+
+def plain(train: Callable[[Cell], float], cells: list[Cell]) -> list[float]:
+    """The baseline: one cell at a time in each of as many single-threaded processes as cores."""
+    torch.set_num_threads(1)
+    with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:
+        return pool.map(train, cells, chunksize=1)
 
 
 def product(cells: list[Cell]) -> list[float]:
@@ -49,12 +57,15 @@ def print_header(*titles: str) -> None:
     print_row("-" * 34, *["-" * 11 + ":"] * (len(titles) - 1))
 
 
-def print_pair(name: str, plain: Timing, ours: Timing, agreeing: str = "") -> None:
+def print_pair(name: str, plain: Timing, ours: Timing) -> None:
+    losses = (plain.final_losses, ours.final_losses)
+    same = np.isclose(*losses, 1e-3, 1e-5) | ~np.isfinite(losses).any(axis=0)
     seconds = (f"{each.seconds:.1f} s" for each in (plain, ours))
-    print_row(name, *seconds, f"{plain.seconds / ours.seconds:.1f}×", agreeing)
+    print_row(name, *seconds, f"{plain.seconds / ours.seconds:.1f}×", f"{same.sum()}/{same.size}")
 
 
 def _timed(train: Callable[..., list[float]], arguments: tuple) -> Timing:
+    import pytorch_optimizer  # noqa: F401
     import torchvision  # noqa: F401
 
     started = time.perf_counter()

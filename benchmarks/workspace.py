@@ -25,9 +25,9 @@ SOURCES = [
 SOURCES += [".dvcignore", ".gitignore", "Makefile"]
 
 
-def changed_settings(changes: dict[str, Any]) -> dict[str, Any]:
+def changed_settings(changes: dict[str, Any], root: Path = ROOT) -> dict[str, Any]:
     """The content of params.yaml, with `{"moons.steps": 10}`-style changes."""
-    content = YAML(typ="safe").load(ROOT / "params.yaml")
+    content = YAML(typ="safe").load(root / "params.yaml")
     for path, value in changes.items():
         *parents, key = path.split(".")
         block = content
@@ -35,6 +35,10 @@ def changed_settings(changes: dict[str, Any]) -> dict[str, Any]:
             block = block[parent]
         block[key] = value
     return content
+
+
+def change_params(root: Path, changes: dict[str, Any]) -> None:
+    YAML().dump(changed_settings(changes, root), root / "params.yaml")
 
 
 def copy_sources(root: Path) -> None:
@@ -53,8 +57,9 @@ def planned(name: str, changes: dict[str, Any], groups: dict[str, Arrays] | None
     """Do in this folder what the stages before training do for a testbed, or with those arrays."""
     params = parse_params(changed_settings(changes))
     study, block = plan_study(params), params.blocks[name]
-    groups = groups or block.testbed.prepare_all(study.testbeds[name].other_seeds)
-    write_prepared(name, block.testbed, groups, block.recipe.batch_size)
+    others = study.testbeds[name].other_seeds
+    groups = groups or block.testbed.prepare_all(others)
+    write_prepared(name, block.testbed, groups, block.recipe.batch_size, others)
     return study
 
 

@@ -14,7 +14,8 @@ def main() -> None:
     for name, plan in read_json(paths.PLAN / "prepare.json").items():
         testbed = restore_testbed(plan["key"], plan["settings"])
         files |= fingerprints(f"data:{file}" for file in testbed.files())
-        write_prepared(name, testbed, testbed.prepare_all(plan["other_seeds"]), plan["batch_size"])
+        groups = testbed.prepare_all(plan["other_seeds"])
+        write_prepared(name, testbed, groups, plan["batch_size"], plan["other_seeds"])
     write_depfile(paths.PREPARED, recorder.sources | files)
     confirm_sources(paths.PREPARED)
 

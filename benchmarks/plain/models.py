@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from spgd.selfcheck.plain_loop import History, Loss, plain_loop
 from spgd.store.arrays import Arrays
+from spgd.study.cell import Cell
+from spgd.training.data import cell_data
 
 Model = tuple[list[Tensor], Loss]
 Data = dict[str, Tensor]
@@ -83,3 +85,10 @@ def plain_cell(
     params, loss = plain_model(testbed, task["setup"], arrays, seed)
     steps = repeat(loss, task["setup"]["steps"])
     return plain_loop(params, steps, optimizer, seed, **task["arguments"])
+
+
+def last_loss(cell: Cell) -> float:
+    """Its data must be prepared in this folder."""
+    task = {"setup": cell.task.setup, "arguments": cell.optimizer.arguments}
+    name = cell.optimizer.name
+    return plain_cell(cell.task.testbed, task, cell_data(cell), name, cell.seed).losses[-1]

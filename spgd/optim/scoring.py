@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -93,7 +93,7 @@ class _Snapshot:
     """The random state, and the buffers and gradients of each module from before its first call."""
 
     def __init__(self, params: Sequence[Tensor]) -> None:
-        self.restorers = random_states({param.device for param in params})
+        self.restorers: list[Callable[[], object]] = [*random_states({p.device for p in params})]
         self.modules: set[int] = set()
         self.gradients: dict[Tensor, Tensor | None] = {}
         self._stash_gradients(params)
@@ -125,9 +125,9 @@ class _Snapshot:
                 self.gradients[param], param.grad = param.grad, None
 
 
-def random_states(devices: set[torch.device]) -> list[Callable[[], object]]:
+def random_states(devices: set[torch.device]) -> list[partial[Any]]:
     """A function for each global generator that puts it back to where it is now."""
-    restorers: list[Callable[[], object]] = [
+    restorers: list[partial[Any]] = [
         partial(torch.set_rng_state, torch.get_rng_state()),
         partial(random.setstate, random.getstate()),
     ]

@@ -47,7 +47,7 @@ class Sample:
             setup=self.setup,
             arguments={},
         )
-        shape = stacking(resolve(path), self.setup, 0, self.arrays)
+        shape = stacking(resolve(path), self.setup, {0: self.arrays})
         settings, stacks = self.settings | {"noise": "gaussian"}, []
         for method in map(OPTIMIZERS.__getitem__, optimizers):
             taken = {name: settings[setting] for name, setting in method.takes.items()}

@@ -103,7 +103,11 @@ class TaskCells:
         optimizer = replace(testbed.methods[name], arguments=arguments or task.arguments[name])
         stacking = self.prepared["tasks"][task.name] if task.problem else {"size": 0, "width": 1}
         # An instance that evaluates again could disturb the other seeds, unless the loss is pure.
-        alone = optimizer.stacking == "none" or (optimizer.stacking == "seeds" and not task.pure)
+        pure = task.pure or stacking.get("pure")
+        alone = optimizer.stacking == "none" or (optimizer.stacking == "seeds" and not pure)
+        width = 1 if alone else stacking["width"]
+        if variant.startswith(TRIAL) and testbed.trial_seeds:  # No more will ever join them.
+            width = min(width, len(testbed.trial_seeds))
         shown = bool(task.problem and not variant)
         return [
             Cell(
@@ -113,7 +117,7 @@ class TaskCells:
                 seed=seed,
                 variant=variant,
                 data=self._data(seed),
-                width=1 if alone else stacking["width"],
+                width=width,
                 size=stacking["size"],
                 memory=max(task.memory, stacking.get("memory", 0)),
                 code=self._code[name],

@@ -16,6 +16,9 @@ from spgd.study.rules import NonNegative, Positive, Share, Steps, data_entry, in
 from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
+SCORED_AT_ONCE = 10_000_000
+"""Entries times points."""
+
 Batch = tuple[Tensor, Tensor]
 """The places and values of some entries."""
 
@@ -36,12 +39,13 @@ class Entries:
         self.column_starts = _starts(sorted_columns, width)
 
     def errors(self, left: Tensor, right: Tensor) -> Tensor:
-        """UVᵀ minus the known entries, as [seed, entry]."""
-        errors = -self.values
-        for u, v in zip(left.flatten(0, 1).T, right.flatten(0, 1).T, strict=True):
-            u, v = u.contiguous(), v.contiguous()
+        """UVᵀ minus the known entries, as [seed, entry], and any further axis of the factors."""
+        points = left.shape[3:]
+        errors = -self.values.view(-1, *[1] * len(points)).expand(-1, *points)
+        factors = (each.flatten(0, 1).transpose(0, 1).contiguous() for each in (left, right))
+        for u, v in zip(*map(torch.unbind, factors), strict=True):
             errors.addcmul_(u.index_select(0, self.rows), v.index_select(0, self.columns))
-        return errors.view(self.cells, -1)
+        return errors.unflatten(0, (self.cells, -1))
 
     def products(self, errors: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         """EV and EᵀU for the sparse matrix E of `errors`, where autograd would scatter slowly."""
@@ -101,8 +105,19 @@ class Factorisation(Problem):
         return _mean_square(self._entries(batch).errors(*self.weights))
 
     def penalty(self) -> Tensor:
-        left, right = (factor.square().mean(dim=(1, 2)) for factor in self.weights)
-        return self.ridge * (left + right)
+        return self._penalty(*self.weights)
+
+    def objective_at(self, batch: Batch | None, points: Tensor) -> Tensor:
+        """With the points along the last axis, one look-up of an entry's factors serves several."""
+        entries, parts = self._entries(batch), [each[0].numel() for each in self.weights]
+        objectives = []
+        for some in points.split(max(1, SCORED_AT_ONCE // len(entries.values))):
+            left, right = (
+                part.unflatten(1, weight.shape[1:])
+                for part, weight in zip(some.movedim(0, 2).split(parts, 1), self.weights, strict=True)
+            )
+            objectives += [_mean_square(entries.errors(left, right)) + self._penalty(left, right)]
+        return torch.cat(objectives, dim=1).T
 
     def loss_and_gradient(self, batch: Batch | None) -> LossAndGradient:
         errors = (entries := self._entries(batch)).errors(*self.weights)
@@ -118,6 +133,10 @@ class Factorisation(Problem):
     def scores(self) -> dict[str, Tensor]:
         test_mse = _mean_square(self.test.errors(*self.weights))
         return {"train_mse": self.loss(None), "test_rmse": test_mse.sqrt()}
+
+    def _penalty(self, *factors: Tensor) -> Tensor:
+        left, right = (factor.square().mean(dim=(1, 2)) for factor in factors)
+        return self.ridge * (left + right)
 
     def _entries(self, batch: Batch | None) -> Entries:
         return Entries(*batch, self.shape) if batch else self.train

@@ -24,6 +24,8 @@ TEST_BATCH = 4096
 
 
 class TableNetwork(Network):
+    batches_are_rows = True
+
     def __init__(
         self,
         seeds: Sequence[int],

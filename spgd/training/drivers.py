@@ -89,7 +89,9 @@ class StackDriver:
         def losses(*points: Tensor) -> Tensor:
             grouped = (p for group in self.optimizers[0].param_groups for p in group["params"])
             own = dict(zip(grouped, points, strict=True))
-            return evaluator.losses(torch.cat([own[p].flatten(2) for p in self.params], dim=2))
+            return evaluator.losses(
+                torch.cat([own[p].reshape(*own[p].shape[:2], -1) for p in self.params], dim=2)
+            )
 
         return PointScore(losses)
 
@@ -197,10 +199,15 @@ class _SeedRun:
                 param.data = storage.copy_(param.detach())
 
 
+def may_have_hooks(param: Tensor) -> bool:
+    return bool(
+        getattr(param, "_backward_hooks", True)
+        or getattr(param, "_post_accumulate_grad_hooks", True)
+    )
+
+
 def _accumulate(param: Tensor, gradient: Tensor) -> None:
-    """Through autograd, which is slower, if the weight has hooks or that cannot be told."""
-    hooks = ("_backward_hooks", "_post_accumulate_grad_hooks")
-    if any(getattr(param, name, True) for name in hooks):
+    if may_have_hooks(param):  # Autograd runs them, and is slower.
         param.grad = None
         param.backward(gradient)
     else:

@@ -38,6 +38,7 @@ class Evaluator:
 
     def begin(self, step: int, batch: Any) -> None:
         self.step, self.batch = step, batch
+        self.problem.seed_step(step)
 
     def gradient(self, lanes: int | slice = EVERY_LANE) -> LossAndGradient:
         """For the whole stack. A step's first is recorded, and `lanes` pay for any other."""

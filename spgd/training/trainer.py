@@ -150,6 +150,10 @@ def build_problem(
     device: torch.device,
     global_seed: int | None = None,
 ) -> Problem:
+    if len(seeds) > 1 and not kind.stacked:
+        each_seed = dict(zip(seeds, data, strict=True)).items()
+        alone = {seed: build_problem(kind, setup, [seed], [own], device) for seed, own in each_seed}
+        return kind.stack_of(seeds, [alone[seed] for seed in seeds])
     set_up(device)
     # So that a model built the ordinary way starts alike under every optimizer.
     seed_globally(seeds[0] if global_seed is None else global_seed, device)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset, TensorDataset, default_collate
+from torch.utils.data import Dataset, Subset, TensorDataset, default_collate
 
 from spgd import paths
 from spgd.errors import UserError, explain
@@ -26,15 +26,9 @@ from spgd.store.reads import noting_reads
 from spgd.store.sources import fingerprints
 from spgd.study.recipe import KEYS
 from spgd.study.rules import Steps, one_of
-from spgd.testbeds.core.network import (
-    Batch,
-    Network,
-    Objective,
-    chosen_precision,
-    moved,
-    tensors_in,
-)
+from spgd.testbeds.core.network import Batch, Network, Objective, chosen_precision
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
+from spgd.testbeds.core.trees import moved, tensors_in
 from spgd.training.devices import seed_globally
 
 TEST_BATCH = 128
@@ -71,7 +65,7 @@ class DatasetNetwork(Network):
                 "prepared; return the files that it reads from files()"
             )
         self.train, self.test = arrays["train_y"], arrays["test_y"]
-        self.train_size = len(self.train)
+        self.train_size, self.batches_are_rows = len(self.train), self.collate is default_collate
         has_scores = type(settings).scores is not ModelTestbed.scores
         objective = Objective(settings.loss, settings.scores if has_scores else None)
         seed_globally(seeds[0], _CPU)
@@ -87,10 +81,14 @@ class DatasetNetwork(Network):
         return map(self._read, np.split(self.test, range(size, len(self.test), size)))
 
     def _read(self, rows: np.ndarray) -> Batch:
-        dataset, examples = self.datasets[rows[0, 0]], rows[:, 1]
-        if type(dataset) is TensorDataset and self.collate is default_collate:
-            return moved(dataset[torch.from_numpy(examples)], self.device)
-        return moved(self.collate([dataset[each] for each in examples.tolist()]), self.device)
+        dataset: Any = self.datasets[rows[0, 0]]
+        examples = rows[:, 1].tolist()
+        while type(dataset) is Subset:
+            examples = [dataset.indices[each] for each in examples]
+            dataset = dataset.dataset
+        if type(dataset) is TensorDataset and self.batches_are_rows:
+            return moved(dataset[torch.tensor(examples)], self.device)
+        return moved(self.collate([dataset[each] for each in examples]), self.device)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -15,10 +15,13 @@ from spgd.errors import UserError, explain
 from spgd.optim.precision import has_fast_bfloat16
 from spgd.store.loading import recorder
 from spgd.store.reads import noting_reads
+from spgd.testbeds.core.ensemble import Ensemble
 from spgd.testbeds.core.problem import LossAndGradient, Problem
+from spgd.testbeds.core.trees import joined, mapped, moved, tensors_in
 
 Batch = Sequence[Any]
 """The model's arguments, and last the targets."""
+Model = Callable[..., Any]
 
 
 class Objective(NamedTuple):
@@ -44,6 +47,8 @@ class Network(Problem):
 
     stacked = False
     resumable = True
+    batches_are_rows = False
+    """Whether a batch is no more than its rows of the training part, so that seeds may stack."""
 
     def __init__(
         self,
@@ -78,10 +83,10 @@ class Network(Problem):
     def test_batches(self, size: int | None = None) -> Iterable[Batch]:
         """The test part, in batches of that size, or by default of one that suits it."""
 
-    def loss(self, batch: Batch | None) -> Tensor:
+    def loss(self, batch: Batch | None, model: Model | None = None) -> Tensor:
         """In float32, unless it is differentiated: bfloat16 is too coarse to rank nearby points."""
         *inputs, targets = batch or self.minibatch(torch.arange(self.train_size))
-        return self.criterion.loss(self._outputs(inputs), targets).reshape(1)
+        return self.criterion.loss(self._outputs(inputs, model), targets).reshape(1)
 
     def loss_and_gradient(self, batch: Batch | None) -> LossAndGradient:
         return self._differentiate(self._reduced_objective, batch)
@@ -104,26 +109,37 @@ class Network(Problem):
         return gradient
 
     def scores(self) -> dict[str, Tensor]:
+        return self.scores_of(self.test_on(self.test_batches()))
+
+    def test_on(self, batches: Iterable[Batch], model: Model | None = None) -> list[Any]:
+        """The mean loss; and if there are other scores, all outputs and all targets."""
         total, rows, kept = torch.zeros((), dtype=torch.float64, device=self.device), 0, []
-        for *inputs, targets in self.test_batches():
+        for *inputs, targets in batches:
             with self._autocast():
-                outputs = self._outputs(inputs)
+                outputs = self._outputs(inputs, model)
             size = len(next(tensors_in([targets, inputs])))
-            total += size * self.criterion.loss(outputs, targets).reshape(())
+            total = total + size * self.criterion.loss(outputs, targets).reshape(())
             rows += size
             kept += [(outputs, targets)] if self.criterion.scores else []
-        scores = {"test_loss": total / rows}
+        return [total / rows, *(joined(kept) if kept else ())]
+
+    def scores_of(self, tested: list[Any]) -> dict[str, Tensor]:
+        scores = {"test_loss": tested[0]}
         if self.criterion.scores:
-            outputs, targets = _joined(kept)
+            loss, outputs, targets = tested
             if all(each.isfinite().all() for each in tensors_in(outputs)):
                 return scores | self.criterion.scores(outputs, targets)
             # It has diverged. A library's metric would stop the study over that.
-            names = self.criterion.scores(_mapped(torch.zeros_like, outputs), targets)
-            return dict.fromkeys([*scores, *names], total * torch.nan)
+            names = self.criterion.scores(mapped(torch.zeros_like, outputs), targets)
+            return dict.fromkeys([*scores, *names], loss * torch.nan)
         return scores
 
-    def _outputs(self, inputs: Sequence[Any]) -> Any:
-        outputs = self.model(*inputs)
+    @classmethod
+    def stack_of(cls, seeds: Sequence[int], problems: Sequence[Any]) -> Problem:
+        return Ensemble(seeds, problems)
+
+    def _outputs(self, inputs: Sequence[Any], model: Model | None = None) -> Any:
+        outputs: Any = (model or self.model)(*inputs)
         outputs = getattr(outputs, "logits", outputs)  # Such as GoogLeNet's, or Hugging Face's.
         return outputs.float() if getattr(outputs, "dtype", None) == torch.bfloat16 else outputs
 
@@ -164,30 +180,3 @@ def chosen_precision(setting: str, device: torch.device, large_batch: bool) -> s
         return setting
     pays = device.type == "cuda" or (device.type == "cpu" and large_batch)
     return "bfloat16" if pays and has_fast_bfloat16(device) else "float32"
-
-
-def moved(batch: Any, device: torch.device) -> Any:
-    return _mapped(lambda tensor: tensor.to(device), batch)
-
-
-def tensors_in(batch: Any) -> Iterator[Tensor]:
-    """Wherever they lie in its lists and dicts."""
-    if isinstance(batch, Tensor):
-        yield batch
-    elif isinstance(batch, Mapping | list | tuple):
-        for each in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from tensors_in(each)
-
-
-def _mapped(change: Callable[[Tensor], Tensor], batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _mapped(change, each) for name, each in batch.items()}
-    if isinstance(batch, list | tuple):
-        return [_mapped(change, each) for each in batch]
-    return change(batch) if isinstance(batch, Tensor) else batch
-
-
-def _joined(batches: list[Any]) -> Any:
-    """Laid out like each of them, with the rows of all."""
-    columns = map(torch.cat, zip(*map(tensors_in, batches), strict=True))
-    return _mapped(lambda _: next(columns), batches[0])

@@ -35,7 +35,7 @@ class Problem(ABC):
     """Whether each seed has prepared data of its own."""
     large: ClassVar[bool] = False
     """Whether it may be too costly for the checks that are asked for on `full-batch` tasks."""
-    pure: ClassVar[bool] = False
+    pure: bool = False
     """Whether the loss changes no state and draws nothing, so that scoring need not undo either."""
     dense_gradients: ClassVar[bool] = False
     """Whether every weight has a gradient at every step, so that all can step as one tensor."""
@@ -52,9 +52,17 @@ class Problem(ABC):
     precision: str = "float32"
     """That of the gradient."""
 
+    @classmethod
+    def stack_of(cls, seeds: Sequence[int], problems: Sequence[Any]) -> "Problem":
+        """If it is not `stacked`: one that is, from a problem for each seed."""
+        raise NotImplementedError
+
     def batches(self) -> Iterable[Any]:
         """Yield what `loss` needs at each step. On the full batch, that is nothing."""
         return repeat(None, self.steps)
+
+    def seed_step(self, step: int) -> None:  # noqa: B027
+        """Told before each step, for one that draws from streams of its own."""
 
     def minibatch(self, rows: Tensor) -> Any:
         """What `loss` needs for those training rows, which are [seed, row] if it is stacked."""
