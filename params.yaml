@@ -194,9 +194,9 @@ completion:
   ridge: 0.05
   seeds: 3
   max_seeds: {quick: 20, paper: null}
-  steps: 1500
-  lr: 10
-  adam_lr: 0.005
+  steps: {quick: 500, paper: 1500}
+  lr: {quick: 30, paper: 10}
+  adam_lr: {quick: 0.015, paper: 0.005}
   amp: 0.01
   n_p: 8
   iter_p: 5

@@ -52,6 +52,23 @@ def regularised(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(48, outputs))
 
 
+class Normalised(torch.optim.Optimizer):
+    """Momentum with steps of one length in each layer: light, but not element-wise."""
+
+    def __init__(self, params: Any, lr: float = 0.01) -> None:
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for param in group["params"]:
+                if not (state := self.state[param]):
+                    state["momentum"] = torch.zeros_like(param)
+                momentum = state["momentum"].lerp_(param.grad, 0.1)
+                param.addcdiv_(momentum, momentum.norm() + 1e-8, value=-group["lr"])
+
+
+NORMALISED = own("benchmarks.custom:Normalised")
 ADAMW, LAMB = built_in("adamw"), own("pytorch_optimizer.Lamb")
 MODULE = {"tabular.model": "benchmarks.custom:module"}
 CASES = {
@@ -59,8 +76,9 @@ CASES = {
     "`muon`": built_in("muon"),
     "torch's RMSprop": own("torch.optim.RMSprop"),
     "pytorch_optimizer's Lamb": LAMB,
+    "Normalised momentum": NORMALISED,
     "A module, `adamw`": MODULE | ADAMW,
-    "A module, Lamb": MODULE | LAMB,
+    "A module, normalised momentum": MODULE | NORMALISED,
     "Batch norm and dropout, `adamw`": {"tabular.model": "benchmarks.custom:regularised"} | ADAMW,
 }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spgd.store.results import SCORE, Run
-from spgd.study.outcome import divergence_step, running_minimum
+from spgd.study.outcome import divergence_steps, running_minimum
 
 BEST = "best_loss"
 
@@ -45,8 +45,7 @@ def curve(run: Run, name: str, points: int, end: int | None = None) -> Curve:
 
 
 def _until_divergence(run: Run, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
-    ends = np.array(list(map(divergence_step, run.traces["loss"])), dtype=float)
-    return np.where(steps >= ends[:, None], np.nan, values)
+    return np.where(steps >= divergence_steps(run.traces["loss"])[:, None], np.nan, values)
 
 
 def _sample(steps: np.ndarray, values: np.ndarray, points: int) -> Curve:

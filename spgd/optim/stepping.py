@@ -24,24 +24,24 @@ def take_step(
     loss: Tensor,
     evaluate: Closure,
     recall: Closure | None = None,
+    is_unmoved: Callable[[], bool] | None = None,
 ) -> None:
     """Step from weights whose `loss` and gradients have just been computed.
 
     Most optimizers call their closure first of all, only to get these. That call costs nothing,
     and keeps what a hook has done to the gradients. Every other call goes to `evaluate`.
-    `recall` is a cheaper way to put the same gradients back, if the optimizer has cleared them.
+    `recall` is a cheaper way to put the same gradients back, if the optimizer has cleared them,
+    and `is_unmoved` a cheaper way to tell that the weights are still those.
     """
     offer = _offer(type(optimizer).step)
     if type(optimizer) in ELEMENTWISE or not offer:
         optimizer.step()
         return
-    start: list[Tensor] | None = [param.detach().clone() for param in params]
+    checks = [is_unmoved or _watched(params)]
     after_hooks: list[bool] = []
 
     def closure() -> Tensor:
-        nonlocal start
-        unmoved, start = start is not None and all(map(is_identical, start, params)), None
-        if not unmoved:
+        if not (checks and checks.pop()()):
             return evaluate()
         # An optimizer that has cleared the gradients wants them anew. A hook that has, does not.
         if _cleared(params) and after_hooks[:1] != [True]:
@@ -62,8 +62,13 @@ def is_identical(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True)
 
 
+def _watched(params: Sequence[Tensor]) -> Callable[[], bool]:
+    start = [param.detach().clone() for param in params]
+    return lambda: all(map(is_identical, start, params))
+
+
 def _cleared(params: Sequence[Tensor]) -> bool:
-    return not any(param.grad is not None and param.grad.any() for param in params)
+    return not any(param.grad is not None and param.grad.any() for param in reversed(params))
 
 
 @cache

@@ -39,15 +39,15 @@ def per_seed(found: Findings) -> Markup | None:
             return "diverged"
         return "censored" if pd.isna(cell[metric]) else measured(cell[metric], metric)
 
-    rows = [
-        {"Task": task + " (tuned)" * (own["variant"] != "").any().item(), "Seed": str(seed)}
-        | {
-            found.labels.optimizer(each["optimizer"]): value(each)
-            for each in own.to_dict("records")
+    rows: dict[tuple[str, int], dict[str, str]] = {}
+    for cell in cells.to_dict("records"):
+        names = {
+            "Task": cell["task"] + " (tuned)" * bool(cell["variant"]),
+            "Seed": str(cell["seed"]),
         }
-        for (task, seed), own in cells.groupby(["task", "seed"], sort=False)
-    ]
-    return markdown_table(rows, left=1, grouped=True)
+        row = rows.setdefault((cell["task"], cell["seed"]), names)
+        row[found.labels.optimizer(cell["optimizer"])] = value(cell)
+    return markdown_table(list(rows.values()), left=1, grouped=True)
 
 
 def search_ranges(metrics: Metrics, labels: Labels) -> Markup:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spgd.project.stage import run_stage
 from spgd.running.local import Local, cost
-from spgd.store.files import atomic_write, write_text
+from spgd.store.files import write_bytes, write_text
 from spgd.training.stacks import Stack
 
 
@@ -19,8 +19,7 @@ class Batch:
     path: Path
 
     def write(self, stacks: list[Stack]) -> None:
-        with atomic_write(self.path) as draft:
-            draft.write_bytes(pickle.dumps(stacks))
+        write_bytes(self.path, pickle.dumps(stacks))
 
     def train(self) -> None:
         """A job that was requeued passes over the stacks that it has finished."""

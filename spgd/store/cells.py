@@ -137,7 +137,7 @@ def _read(file: Path) -> Result | None:
             end = content.index(b"\n", 4)
             provenance, sources, fields = json.loads(content[4:end])
             layout = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in fields])
-            record = np.frombuffer(content, layout, count=1, offset=end + 1)
+            record = np.ndarray(1, layout, content, end + 1)
             traces = {name: record[name][0, ...] for name, *_ in fields}
             return Result(traces, Origin(provenance, sources))
         file.unlink()  # Damaged by a power cut.

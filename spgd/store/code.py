@@ -35,6 +35,7 @@ def folder_digests() -> dict[Path, str]:
     return {paths.CODE / f / FOLDER_DIGEST: digest([shared, own]) for f, own in contents.items()}
 
 
+@cache
 def _file_of(module: str) -> Path | None:
     path = paths.PACKAGE.parent.joinpath(*module.split("."))
     return next(filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py")), None)

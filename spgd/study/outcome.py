@@ -45,11 +45,16 @@ def first_step(condition: np.ndarray) -> int | None:
     return int(condition.argmax()) if condition.any() else None
 
 
-def divergence_step(losses: np.ndarray) -> int | None:
-    """If the loss overflowed or ended on its way there, the step at which it first blew up."""
+def divergence_steps(losses: np.ndarray) -> np.ndarray:
+    """Where a loss overflowed or ended on its way there, the step at which it blew up; else NaN."""
     finite = np.isfinite(losses)
-    wild = ~finite | (losses > np.float64(BLOW_UP) * max(losses[0], 1))
-    return first_step(wild) if wild[-1] or not finite.all() else None
+    wild = ~finite | (losses > np.float64(BLOW_UP) * np.maximum(losses[..., :1], 1))
+    return np.where(wild[..., -1] | ~finite.all(axis=-1), wild.argmax(axis=-1), np.nan)
+
+
+def divergence_step(losses: np.ndarray) -> int | None:
+    """The same for one cell."""
+    return None if np.isnan(step := divergence_steps(losses)) else int(step)
 
 
 def has_diverged(cell: Arrays) -> bool:

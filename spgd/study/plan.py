@@ -67,9 +67,13 @@ class PlannedTestbed:
         """The trials that chose a tuned run's arguments."""
         return self._results.search(run.task, run.optimizer)
 
+    @property
+    def result_file(self) -> Path:
+        return self.root / paths.RUNS / f"{self.name}.npz"
+
     @cached_property
     def _results(self) -> ResultFile:
-        return ResultFile.read(self.root / paths.RUNS / f"{self.name}.npz")
+        return ResultFile.read(self.result_file)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ from spgd.study.cell import (
     Arguments,
     Cell,
     Data,
+    Optimizer,
     PlannedTask,
     at_budget,
     training_code,
@@ -34,6 +35,7 @@ from spgd.study.outcome import has_diverged, milestones, outcome
 from spgd.study.plan import PlannedTestbed, Study
 from spgd.study.tuning import Search
 from spgd.training.data import parts
+from spgd.training.stacks import MOST_INSTANCES
 
 Find = Callable[[list[Cell]], list[Arrays] | None]
 """The traces of those cells, if all have been trained."""
@@ -101,13 +103,6 @@ class TaskCells:
         """One for each seed, by default the configured ones, with those changes to the recipe."""
         task, testbed, recipe = self.task, self.testbed, replace(self.task.recipe, **changes)
         optimizer = replace(testbed.methods[name], arguments=arguments or task.arguments[name])
-        stacking = self.prepared["tasks"][task.name] if task.problem else {"size": 0, "width": 1}
-        # An instance that evaluates again could disturb the other seeds, unless the loss is pure.
-        pure = task.pure or stacking.get("pure")
-        alone = optimizer.stacking == "none" or (optimizer.stacking == "seeds" and not pure)
-        width = 1 if alone else stacking["width"]
-        if variant.startswith(TRIAL) and testbed.trial_seeds:  # No more will ever join them.
-            width = min(width, len(testbed.trial_seeds))
         shown = bool(task.problem and not variant)
         return [
             Cell(
@@ -117,9 +112,9 @@ class TaskCells:
                 seed=seed,
                 variant=variant,
                 data=self._data(seed),
-                width=width,
-                size=stacking["size"],
-                memory=max(task.memory, stacking.get("memory", 0)),
+                width=self._width(optimizer, variant),
+                size=self._stacking["size"],
+                memory=max(task.memory, self._stacking.get("memory", 0)),
                 code=self._code[name],
                 torch=self.study.torch,
                 keep_path=shown and place == 0 and bool(task.path_every),
@@ -142,6 +137,20 @@ class TaskCells:
             for seed, search in ((s, t.search) for s, t in self._tuners(name, seeds).items())
         ]
         return {column: np.concatenate([each[column] for each in records]) for column in records[0]}
+
+    def _width(self, optimizer: Optimizer, variant: str) -> int:
+        # An instance that evaluates again could disturb the other seeds, unless the loss is pure.
+        pure = self.task.pure or self._stacking.get("pure")
+        limits = {"none": 1, "seeds": MOST_INSTANCES if pure else 1}
+        width = self._stacking["width"]
+        if variant.startswith(TRIAL) and self.testbed.trial_seeds:  # No more will ever join them.
+            width = min(width, len(self.testbed.trial_seeds))
+        return min(width, limits.get(optimizer.stacking, width))
+
+    @property
+    def _stacking(self) -> dict[str, Any]:
+        task = self.task
+        return self.prepared["tasks"][task.name] if task.problem else {"size": 0, "width": 1}
 
     def _at_budgets(self, run: list[Cell]) -> Iterator[list[Cell]]:
         """The same cells, trained for fewer or more steps."""

@@ -20,7 +20,7 @@ from spgd.training.batches import batches
 from spgd.training.devices import seed_globally
 from spgd.training.drivers import may_have_hooks
 from spgd.training.outline import outline
-from spgd.training.stacks import width_for
+from spgd.training.stacks import LARGEST_ENSEMBLE, width_for
 from spgd.training.trainer import build_problem
 
 COUNTED_EXACTLY = 100_000_000
@@ -40,7 +40,7 @@ def stacking(
     if issubclass(kind, Network):
         network = _network_size(kind, setup, seed, arrays, batch_size)
         found = {"size": sum(network), "width": 1, "memory": network.memory()}
-        if network.weights and (width := width_for(sum(network))) > 1:
+        if network.weights and (width := width_for(sum(network), LARGEST_ENSEMBLE)) > 1:
             # Whatever goes wrong, the model still trains, one seed at a time.
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 warnings.filterwarnings("error", ".*batching rule")

@@ -114,7 +114,9 @@ class Factorisation(Problem):
         for some in points.split(max(1, SCORED_AT_ONCE // len(entries.values))):
             left, right = (
                 part.unflatten(1, weight.shape[1:])
-                for part, weight in zip(some.movedim(0, 2).split(parts, 1), self.weights, strict=True)
+                for part, weight in zip(
+                    some.movedim(0, 2).split(parts, 1), self.weights, strict=True
+                )
             )
             objectives += [_mean_square(entries.errors(left, right)) + self._penalty(left, right)]
         return torch.cat(objectives, dim=1).T

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from uuid import uuid4
 
@@ -41,8 +42,9 @@ def add_finished_runs(
         new = {each.key: each for each in records if each.key not in known and not each.artifacts}
         # A millisecond apart, so that the UI lists them in order.
         longest = max((each.milliseconds for each in new.values()), default=0)
+        ids = _neighbouring_ids()
         for start, record in enumerate(new.values(), time.time_ns() // 10**6 - len(new) - longest):
-            finished[record.key] = run_id = uuid4().hex
+            finished[record.key] = run_id = next(ids)
             for table, rows in _rows(record, run_id, start, experiment):
                 names = _COLUMNS[table].split()
                 places = ", ".join("?" * len(names))
@@ -50,6 +52,12 @@ def add_finished_runs(
                     f"INSERT INTO {table} ({', '.join(names)}) VALUES ({places})", rows
                 )
         return finished
+
+
+def _neighbouring_ids() -> Iterator[str]:
+    """With random ones, each run would rewrite pages all over the indexes."""
+    prefix = uuid4().hex[:24]
+    return (f"{prefix}{number:08x}" for number in count())
 
 
 def _has_known_columns(store: sqlite3.Connection, table: str) -> bool:
@@ -67,6 +75,6 @@ def _rows(
     yield "params", [(name, value, run_id) for name, value in record.params.items()]
     tags = record.tags | {KEY_TAG: record.key, "mlflow.runName": record.name}
     yield "tags", [(name, value, run_id) for name, value in tags.items()]
-    points = [(name, y, start, run_id, step, False) for name, step, y in sorted(record.points)]
+    points = [(name, y, start, run_id, step, False) for name, step, y in sorted(record.metrics)]
     yield "metrics", points
     yield "latest_metrics", list({point[0]: point for point in points}.values())

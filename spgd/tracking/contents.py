@@ -4,8 +4,10 @@ import json
 import math
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from hashlib import sha256
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +15,14 @@ import pandas as pd
 
 from spgd import paths
 from spgd.analysis.cells import KEY
-from spgd.analysis.curves import curve
+from spgd.analysis.curves import Curve, curve
 from spgd.analysis.labels import Labels
 from spgd.analysis.metrics import Metrics
 from spgd.store.files import read_json
 from spgd.store.results import SCORE, Run
 from spgd.study.cell import TUNED
 from spgd.study.plan import PlannedTestbed, Study
-from spgd.tracking.run import CONTROLS, Record, cell_name, experiment_name
+from spgd.tracking.run import CONTROLS, Point, Record, cell_name, experiment_name
 from spgd.verdicts.frames import SETTINGS
 
 CURVE_POINTS = 20
@@ -90,8 +92,7 @@ def _records(
     testbed: PlannedTestbed, run: Run, rows: dict[tuple, dict[str, Any]], tags: dict[str, str]
 ) -> Iterator[Record]:
     task, settings = run.task, testbed.settings
-    scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
-    curves = {name: curve(run, name, CURVE_POINTS) for name in ("loss", "grad_norm", *scores)}
+    curves = cache(partial(_curves, run))
     shared = {"data": task.data} | ({"variant": run.variant} if run.variant else {})
     shared |= {name: settings[name] for name in _ANALYSIS_SETTINGS if name in settings}
     seeds = run.traces["seed"].tolist()
@@ -104,20 +105,16 @@ def _records(
         judged = {name: str(y) for name in SETTINGS if math.isfinite(y := numbers.pop(name))}
         points = [(name, 0, y) for name, y in numbers.items() if math.isfinite(y)]
         outcome = {name: y for name, _, y in points if name not in _NOT_IN_THE_KEY}
-        own, failed = curves, row["status"] == "diverged"
-        if failed and math.isfinite(end := numbers["diverged_step"]):
-            own = {name: curve(run, name, CURVE_POINTS, int(end)) for name in curves}
-        for name, thinned in own.items():
-            points += _points(f"curve/{name}", thinned.steps, thinned.values[cell])
-        if (main := testbed.compared[0]) in scores:
-            made = run.evaluations[cell, own[main].steps].astype(int)
-            points += _points(f"by_evaluations/{main}", made, own[main].values[cell])
+        failed, step = row["status"] == "diverged", numbers["diverged_step"]
+        end = int(step) if failed and math.isfinite(step) else None
         yield Record(
             # Training a cell again with the same settings and outcome does not make it new.
             key=_key([params, outcome], run.traces["loss"][cell].tobytes()),
             name=cell_name(task.name, run.variant, run.optimizer, seed),
             params=params,
-            points=points,
+            points=chain(
+                points, _curve_points(run, cell, testbed.compared[0], partial(curves, end))
+            ),
             live=str(run.traces["key"][cell]),
             tags=tags | run.provenance | judged | {"status": row["status"]},
             seconds=float(run.traces["seconds"][cell]),
@@ -125,7 +122,22 @@ def _records(
         )
 
 
-def _points(name: str, steps: np.ndarray, values: np.ndarray) -> list[tuple[str, int, float]]:
+def _curves(run: Run, end: int | None) -> dict[str, Curve]:
+    scores = [name.removeprefix(SCORE) for name in run.traces if name.startswith(SCORE)]
+    return {name: curve(run, name, CURVE_POINTS, end) for name in ("loss", "grad_norm", *scores)}
+
+
+def _curve_points(
+    run: Run, cell: int, main: str, curves: Callable[[], dict[str, Curve]]
+) -> Iterator[Point]:
+    for name, thinned in curves().items():
+        yield from _points(f"curve/{name}", thinned.steps, thinned.values[cell])
+        if name == main and SCORE + name in run.traces:
+            made = run.evaluations[cell, thinned.steps].astype(int)
+            yield from _points(f"by_evaluations/{main}", made, thinned.values[cell])
+
+
+def _points(name: str, steps: np.ndarray, values: np.ndarray) -> list[Point]:
     along = zip(steps.tolist(), values.tolist(), strict=True)
     return [(name, step, y) for step, y in along if math.isfinite(y)]
 

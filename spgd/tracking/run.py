@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,9 @@ CONTROLS, REPORTS = "spgd/controls", "spgd/reports"
 ENDED = ("FINISHED", "FAILED")
 MAX_KEY, MAX_VALUE = 240, 6000
 
+Point = tuple[str, int, float]
+"""Metric, step and value, which is finite."""
+
 
 @dataclass
 class Record:
@@ -26,8 +29,8 @@ class Record:
     key: str
     name: str
     params: dict[str, Any]
-    points: list[tuple[str, int, float]]
-    """Metric, step and value, which is finite."""
+    points: Iterable[Point]
+    """They are read only if the run is new."""
     tags: dict[str, str]
     artifacts: dict[Path, str | None] = field(default_factory=dict)
     """Files, each with the folder of the run that it goes into."""
@@ -38,10 +41,15 @@ class Record:
     failed: bool = False
 
     def __post_init__(self) -> None:
-        keys = mlflow_keys(name for name, _, _ in self.points)
-        self.points = [(keys[name], step, y) for name, step, y in self.points]
         keys = mlflow_keys(self.params)
         self.params = {keys[name]: str(y)[:MAX_VALUE] for name, y in self.params.items()}
+
+    @cached_property
+    def metrics(self) -> list[Point]:
+        """Its points, under names that MLflow accepts."""
+        points = list(self.points)
+        keys = mlflow_keys({name for name, _, _ in points})
+        return [(keys[name], step, y) for name, step, y in points]
 
     @property
     def status(self) -> str:

@@ -110,7 +110,7 @@ class Store:
     def _write(self, run: Run, record: Record) -> None:
         run_id = run.info.run_id
         # With the run's own timestamp, points that are written again merge instead of doubling.
-        metrics = (Metric(name, y, run.info.start_time, step) for name, step, y in record.points)
+        metrics = (Metric(name, y, run.info.start_time, step) for name, step, y in record.metrics)
         params = [Param(name, value) for name, value in record.params.items()]
         while (batch := list(islice(metrics, METRICS_PER_BATCH))) or params:
             self.client.log_batch(run_id, metrics=batch, params=params, synchronous=True)

@@ -1,8 +1,9 @@
 """Handing a problem's weights and gradients to optimizers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import repeat
 from typing import Protocol
 
 import torch
@@ -21,6 +22,8 @@ from spgd.training.second_order import attach_graph
 
 Build = Callable[[list[Tensor], int | list[int]], Optimizer]
 """From the weights, and the seed or seeds that they belong to."""
+Share = tuple[Tensor, Sequence[Tensor | None]]
+"""One seed's loss and gradients, as copies that its optimizer may keep or change."""
 
 
 class Driver(Protocol):
@@ -110,8 +113,9 @@ class SeedDriver:
         perturbs = isinstance(self.optimizers[0], PerturbedDescent)
         # A replayed graph may overwrite this, but not in the lanes of seeds that have yet to move.
         measured = None if perturbs else evaluator.gradient()
+        shares = _shares(measured) if measured and self.problem.stacked else None
         for run in self.runs:
-            run.step(evaluator, measured)
+            run.step(evaluator, measured, shares[run.lane] if shares else None)
 
     @contextmanager
     def evaluation_weights(self) -> Iterator[bool]:
@@ -120,12 +124,21 @@ class SeedDriver:
             yield any(moved)
 
 
+def _shares(measured: LossAndGradient) -> list[Share]:
+    """For each lane of a stack. Copying for all at once takes a third of the time."""
+    copies: Any = torch.unbind_copy
+    losses = copies(measured.objective.flatten())
+    layers = (repeat(None) if g is None else copies(g) for g in measured.gradients)
+    return list(zip(losses, zip(*layers, strict=False), strict=False))
+
+
 class _SeedRun:
     def __init__(self, problem: Problem, build: Build, lane: int, seed: int, graph: bool) -> None:
         self.lane, self.seed, self.stacked, self.graph = lane, seed, problem.stacked, graph
         self.params, self.failed = problem.weights, False
         if problem.stacked:
             self.params = [nn.Parameter(weight.detach()[lane]) for weight in problem.weights]
+            self.position = problem.position.detach()[lane]
         self.storages = [param.detach() for param in self.params]
         seed_globally(stream_seed(seed, "optimizer"), self.params[0].device)
         self.optimizer = build(list(self.params), seed)
@@ -133,10 +146,12 @@ class _SeedRun:
         getattr(self.optimizer, "train", lambda: None)()
         self._restore_storage()
 
-    def step(self, evaluator: Evaluator, measured: LossAndGradient | None) -> None:
+    def step(
+        self, evaluator: Evaluator, measured: LossAndGradient | None, own: Share | None
+    ) -> None:
         try:
             if not self.failed:
-                self._step(evaluator, measured)
+                self._step(evaluator, measured, own)
         except Exception:
             # A factorisation or line search may give up on numbers that have overflowed.
             if not self._has_overflowed():
@@ -148,7 +163,9 @@ class _SeedRun:
         if evaluator.step == evaluator.recorder.steps:  # Nothing has taken this step's gradient.
             evaluator.gradient()
 
-    def _step(self, evaluator: Evaluator, measured: LossAndGradient | None) -> None:
+    def _step(
+        self, evaluator: Evaluator, measured: LossAndGradient | None, own: Share | None
+    ) -> None:
         def evaluate() -> Tensor:
             self._restore_storage()
             return self._receive(evaluator, evaluator.gradient(self.lane))
@@ -157,23 +174,45 @@ class _SeedRun:
         seed_globally(stream_seed(self.seed, "optimizer", evaluator.step), self.params[0].device)
         if measured:
             receive = partial(self._receive, evaluator, measured)
-            take_step(self.optimizer, self.params, receive(), evaluate, receive)
+            watch = self._watch() if own else None
+            take_step(self.optimizer, self.params, receive(own), evaluate, receive, watch)
         else:
             self.optimizer.zero_grad()
             evaluate.score = evaluator.loss  # type: ignore[attr-defined]
             self.optimizer.step(evaluate)  # type: ignore[arg-type]
 
-    def _receive(self, evaluator: Evaluator, measured: LossAndGradient) -> Tensor:
+    def _receive(
+        self, evaluator: Evaluator, measured: LossAndGradient, own: Share | None = None
+    ) -> Tensor:
         """Take copies of this seed's gradients, and return its loss."""
-        for param, gradient in zip(self.params, measured.gradients, strict=True):
-            if gradient is None or not self.stacked:
-                param.grad = None if gradient is None else gradient.clone()
+        loss, gradients = own or self._share(measured)
+        for param, gradient in zip(self.params, gradients, strict=True):
+            if gradient is not None and self.stacked and may_have_hooks(param):
+                param.grad = None
+                param.backward(gradient)  # Autograd runs them, and is slower.
             else:
-                _accumulate(param, gradient[self.lane].clone(memory_format=torch.contiguous_format))
+                param.grad = gradient
         evaluator.clip_gradients(self.params)
         if self.graph:
             attach_graph(self.params, evaluator.hessian_product)
-        return measured.objective.flatten()[self.lane].clone()
+        return loss
+
+    def _share(self, measured: LossAndGradient) -> Share:
+        def copy(gradient: Tensor) -> Tensor:
+            return torch.select_copy(gradient, 0, self.lane) if self.stacked else gradient.clone()
+
+        gradients = [None if each is None else copy(each) for each in measured.gradients]
+        return measured.objective.flatten()[self.lane].clone(), gradients
+
+    def _watch(self) -> Callable[[], bool]:
+        """In a stack, all of a seed's weights can be compared at once."""
+        start = self.position.clone()
+
+        def is_unmoved() -> bool:
+            self._restore_storage()
+            return is_identical(start, self.position)
+
+        return is_unmoved
 
     @contextmanager
     def evaluation_weights(self) -> Iterator[bool]:
@@ -204,11 +243,3 @@ def may_have_hooks(param: Tensor) -> bool:
         getattr(param, "_backward_hooks", True)
         or getattr(param, "_post_accumulate_grad_hooks", True)
     )
-
-
-def _accumulate(param: Tensor, gradient: Tensor) -> None:
-    if may_have_hooks(param):  # Autograd runs them, and is slower.
-        param.grad = None
-        param.backward(gradient)
-    else:
-        param.grad = gradient

@@ -12,10 +12,14 @@ from dataclasses import dataclass
 from spgd.study.cell import Cell
 
 # Sizes count the weights and activations of a step. A core gets through about one in a nanosecond.
-WIDTHS = (30, 5, 1)
+WIDTHS = (30, 15, 5, 1)
 """The usual numbers of seeds are multiples of these, and so leave no place empty."""
 LARGEST_STACK = 300_000
 """Up to here, much of a step goes on calling PyTorch, so that filling a stack costs little."""
+LARGEST_ENSEMBLE = 450_000
+"""The same under `vmap`, whose calls cost more."""
+MOST_INSTANCES = 15
+"""Where each seed has an optimizer, their steps take most of the time, and suit several cores."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class Stack:
         return [taken.get(lane, self.first) for lane in range(self.first.width)]
 
 
-def width_for(size: int) -> int:
-    return next(width for width in WIDTHS if width == 1 or width * size <= LARGEST_STACK)
+def width_for(size: int, largest: int = LARGEST_STACK) -> int:
+    return next(width for width in WIDTHS if width == 1 or width * size <= largest)
 
 
 def arrange(cells: Iterable[Cell]) -> list[Stack]:

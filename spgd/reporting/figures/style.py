@@ -1,6 +1,8 @@
 """The look that all figures share, and how they are saved."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,13 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findSystemFonts
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from spgd.analysis.labels import Labels
 from spgd.reporting.fonts import families_for, has_glyph
-from spgd.store.files import atomic_write
+from spgd.store.files import write_bytes
 
 TEXT_WIDTH = 6.5  # inches, as in the PDF, so that type is printed at its true size
 
@@ -94,13 +97,26 @@ def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
     )
 
 
-def save(figure: Figure, stem: Path) -> None:
+def rendered(figure: Figure) -> dict[str, bytes]:
+    """The content of its files, by their suffixes."""
     for text in figure.findobj(Text):
         if odd := [c for c in text.get_text() if not (c.isascii() or has_glyph("DejaVu Sans", c))]:
             text.set_fontfamily(["DejaVu Sans", *families_for("".join(odd))])
-    with atomic_write(stem.with_suffix(".png")) as draft:
-        figure.savefig(draft, metadata={"Software": None})
+    figure.savefig(png := BytesIO(), format="png", metadata={"Software": None})
     figure.set_layout_engine("none")
     # Without a date, the same figure gives the same bytes.
-    with atomic_write(stem.with_suffix(".pdf")) as draft:
-        figure.savefig(draft, metadata={"CreationDate": None})
+    figure.savefig(pdf := BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return {".png": png.getvalue(), ".pdf": pdf.getvalue()}
+
+
+@cache
+def renderer() -> list[object]:
+    """What a figure's looks depend on outside spgd."""
+    # Asking for the backend would load one.
+    style = [str(matplotlib.rcParams[name]) for name in matplotlib.rcParams if name != "backend"]
+    return [matplotlib.__version__, style, sorted(findSystemFonts())]
+
+
+def save(figure: Figure, stem: Path) -> None:
+    for suffix, content in rendered(figure).items():
+        write_bytes(stem.with_suffix(suffix), content)

@@ -102,7 +102,7 @@ class _SeededDropout(TorchFunctionMode):
         masks = torch.empty(len(self.seeds), *x.shape, dtype=x.dtype)
         for mask, rng in zip(masks, self._streams, strict=True):
             mask.bernoulli_(1 - p, generator=rng)
-        own = masks.div_(1 - p).to(x.device).index_select(0, self.lane[None])[0]
+        own = masks.div_(1 - p).to(x.device)[self.lane[None]][0]
         return x.mul_(own) if inplace else x * own
 
     @cached_property
