@@ -78,7 +78,7 @@ moons:
   hidden: [32, 32]
   seeds: 5
   max_seeds: {quick: 20, paper: null}
-  steps: 2000
+  steps: {quick: 1000, paper: 2000}
   lr: 0.05
   adam_lr: 0.01
   amp: 0.05
@@ -97,7 +97,7 @@ moons:
 
 ablation: # SPGD alone, on the data and network of moons
   seeds: 5
-  steps: 2000
+  steps: {quick: 1000, paper: 2000}
   lr: 0.05
   amp: 0.05
   n_p: [1, 5, 10, 20]

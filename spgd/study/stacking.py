@@ -106,35 +106,40 @@ def _try_ensemble(
     def build(*seeds: int) -> Any:
         return build_problem(kind, setup, [*seeds], [data[seed] for seed in seeds], _CPU)
 
-    if not (_suits_a_stack(first := build(seeds[0])) and _may_be_held(first, batch_size, width)):
+    first, test_rows = build(seeds[0]), len(data[seeds[0]]["test_y"])
+    if not (_suits_a_stack(first, setup) and _may_be_held(first, test_rows, batch_size, width)):
         return {}
     structure = _structure(first)
     if any(_structure(build(seed)) != structure for seed in data):
         return {}
     ensemble = build(*seeds)
+    examples = outline([ensemble.train, ensemble.test])
     stacked = _first_step(ensemble, seeds, batch_size)
+    if outline([ensemble.train, ensemble.test]) != examples:  # The model works in place on them.
+        return {}
     for lane, seed in enumerate(seeds):
         alone = build(seed)
         for ours, own in zip(stacked, _first_step(alone, [seed], batch_size), strict=True):
             assert_close(ours[lane].view(own.shape), own, rtol=1e-3, atol=1e-5, check_dtype=False)
         if _structure(alone) != structure:
             return {}
-    return {"width": width, "pure": ensemble.pure}
+    # An optimizer that averages its weights needs statistics to match, and so a model to itself.
+    return {"width": width, "pure": not ensemble.buffers}
 
 
-def _suits_a_stack(network: Network) -> bool:
+def _suits_a_stack(network: Network, setup: dict[str, Any]) -> bool:
     kinds = {weight.dtype for weight in network.weights}
     ordinary = all(each.requires_grad and not may_have_hooks(each) for each in network.weights)
-    in_full = network.precision == "float32" and len(kinds) == 1
+    in_full = setup.get("precision", "float32") == "float32" and len(kinds) == 1
     return network.batches_are_rows and ordinary and in_full
 
 
-def _may_be_held(network: Network, batch_size: int | None, width: int) -> bool:
+def _may_be_held(network: Network, test_rows: int, batch_size: int | None, width: int) -> bool:
     """Whether its examples are always the same, fit, and are no more than a stack would read."""
     rows, copies = network.train_size, width if network.seeded_split else 1
     row_bytes = sum(each.nbytes for each in tensors_in(network.minibatch(torch.arange(1))))
     read_lazily = width * network.steps * (batch_size or rows)
-    if rows > read_lazily or copies * rows * row_bytes > MOST_HELD_BYTES:
+    if rows > read_lazily or copies * (rows + test_rows) * row_bytes > MOST_HELD_BYTES:
         return False
 
     def read() -> Any:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from spgd.store.arrays import Arrays
 from spgd.study.rules import NonNegative, Positive, Steps, integer, number, point
-from spgd.testbeds.core.problem import Problem, stack, stack_weights
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -30,18 +30,23 @@ class LogisticRegression(Problem):
     ) -> None:
         self.steps, self.ridge = steps, ridge
         points, labels = stack(data, "train_x", device), stack(data, "train_y", device)
-        self.signed_points = (labels[..., None] * points).float()
+        self.signed_points = (labels[..., None] * points).float().mT.contiguous()
+        """[seed, coordinate, point]"""
         self.optimum = stack(data, "logistic_optimum", device)
         self.weights = stack_weights(([torch.tensor(start)] for _ in seeds), device)
 
     def minibatch(self, rows: Tensor) -> tuple[Tensor]:
-        return (self.signed_points.take_along_dim(rows[..., None], dim=1),)
+        return (self.signed_points.take_along_dim(rows[:, None], dim=2),)
 
     def loss(self, batch: tuple[Tensor] | None) -> Tensor:
-        """A sum over all points, which a minibatch estimates."""
         (points,) = batch or (self.signed_points,)
-        total = -functional.logsigmoid(self._margins(points)).sum(dim=1)
-        return total * (self.train_size / points.shape[1]) if batch else total
+        return self._total(-functional.logsigmoid(self._margins(points)))
+
+    def loss_and_gradient(self, batch: tuple[Tensor] | None) -> LossAndGradient:
+        (points,), (weight,) = batch or (self.signed_points,), self.weights
+        loss, misfits = self.loss(batch), (-self._margins(points)).sigmoid()
+        gradient = 2 * self.ridge * weight - self._total(points * misfits[:, None])
+        return LossAndGradient(loss + self.penalty(), loss, [gradient])
 
     def penalty(self) -> Tensor:
         return self.ridge * self.weights[0].square().sum(dim=1)
@@ -53,7 +58,11 @@ class LogisticRegression(Problem):
         }
 
     def _margins(self, points: Tensor) -> Tensor:
-        return (points * self.weights[0][:, None]).sum(dim=2)
+        return (points * self.weights[0][..., None]).sum(dim=1)
+
+    def _total(self, terms: Tensor) -> Tensor:
+        """The sum over all points, which a minibatch estimates."""
+        return terms.sum(dim=-1) * (self.train_size / terms.shape[-1])
 
 
 @dataclass(frozen=True, kw_only=True)

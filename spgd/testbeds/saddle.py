@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spgd.store.arrays import Arrays
 from spgd.study.rules import Positive, Steps, integer, list_of, number
-from spgd.testbeds.core.problem import Problem, stack_weights
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
 
@@ -41,6 +41,14 @@ class StrictSaddle(Problem):
 
     def loss(self, batch: None) -> Tensor:
         return self._value(self.weights[0])
+
+    def loss_and_gradient(self, batch: None) -> LossAndGradient:
+        x = self.weights[0]
+        first, gradient = x[:, 0], self.stable * x
+        gradient[:, 0] = self.unstable * torch.where(
+            first.abs() < 0.5, -first, first - first.sign()
+        )
+        return LossAndGradient(value := self._value(x), value, [gradient])
 
     def objective_at(self, batch: None, points: Tensor) -> Tensor:
         return self._value(points)

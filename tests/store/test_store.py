@@ -1,4 +1,6 @@
 import os
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from hypothesis.extra import numpy as arrays
 
 from spgd import paths
 from spgd.errors import UserError
+from spgd.store.arrays import read_groups, write_groups
 from spgd.store.cells import Origin, Result, Store
+from spgd.store.derived import derived
 from spgd.store.sources import fingerprints
 
 CPU = {"device": "CPU", "precision": "float32"}
@@ -79,3 +83,37 @@ def test_beyond_its_limit_it_drops_what_has_lain_unused_for_longest(monkeypatch)
     monkeypatch.setenv("SPGD_STORE_GB", "plenty")
     with pytest.raises(UserError, match="SPGD_STORE_GB must be a number"):
         Store()
+
+
+def test_what_is_derived_is_computed_once_for_each_basis():
+    calls = []
+
+    def derive(found):
+        calls.append(found)
+        return found
+
+    grid = {"loss": np.arange(6.0).reshape(2, 3).T}
+    for _ in range(2):
+        found = derived(Store(), "grid", "first", partial(derive, grid))
+        np.testing.assert_array_equal(found["loss"], grid["loss"])
+        assert derived(Store(), "grid", "second", partial(derive, {})) == {}
+    assert len(calls) == 2
+
+
+@given(
+    st.lists(
+        arrays.arrays(
+            arrays.scalar_dtypes() | arrays.unicode_string_dtypes(),
+            arrays.array_shapes(min_dims=0, min_side=0),
+        ),
+        max_size=3,
+    )
+)
+def test_groups_are_read_as_numpy_reads_them(written):
+    members = {str(n): each for n, each in enumerate([*written, *(each.T for each in written)])}
+    write_groups(path := Path("groups.npz"), {"a/b": members})
+    ours = read_groups(path).get("a/b", {})
+    with np.load(path) as theirs:
+        assert len(ours) == len(theirs)
+        for name, array in ours.items():
+            np.testing.assert_array_equal(array, theirs[f"a/b/{name}"], strict=True)

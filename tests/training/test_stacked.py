@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,11 @@ from support import NO_CONTROLS, OPTIMIZERS, cells_of, train_cells, trained
 
 from benchmarks.plain.models import plain_cell
 from benchmarks.workspace import plain_task
+from spgd.testbeds import completion
 from spgd.testbeds.core.formulas import FUNCTIONS
 from spgd.testbeds.core.problem import Problem
 from spgd.training.data import cell_data
-from spgd.training.stacks import LARGEST_STACK, arrange
+from spgd.training.stacks import LARGEST_STACK, Stack, arrange
 from spgd.training.trainer import build_driver
 
 SEEDS = [3, 0, 11]
@@ -25,7 +28,8 @@ SMALL = {
 
 def small(name, **more):
     return NO_CONTROLS | {
-        f"{name}.{key}": value for key, value in ({"seeds": SEEDS} | SMALL[name] | more).items()
+        f"{name}.{key}": value
+        for key, value in ({"seeds": SEEDS} | SMALL.get(name, {}) | more).items()
     }
 
 
@@ -53,7 +57,7 @@ def test_sgd_reaches_the_published_rastrigin_values():
 
 
 def test_sgd_reaches_the_published_two_moons_values():
-    moons = trained("moons", "sgd")["moons"]
+    moons = trained("moons", "sgd", {"moons.steps": 2000})["moons"]
     assert moons["loss"][0, -1] == pytest.approx(0.10809, rel=1e-3)
     assert moons["score.test_accuracy"][0, -1] == pytest.approx(0.970, rel=1e-3)
     assert moons["weights"][0] == 1185
@@ -102,6 +106,8 @@ def test_a_cell_has_the_same_bits_in_any_company(name, optimizer):
     [
         ("functions", {}),
         ("completion", {"ridge": 50}),
+        ("convex", {}),
+        ("saddle", {}),
         ("moons", {"hidden": []}),
         ("moons", {"samples": 11_000, "hidden": [48, 40]}),  # Several blocks, and oneDNN.
         ("tabular", {"datasets": ["wine", "digits"]}),
@@ -113,10 +119,25 @@ def test_written_gradients_match_autograd(name, more):
         problem = build_driver(
             stack, list(map(cell_data, stack.cells)), torch.device("cpu")
         ).problem
+        if name == "saddle":  # On both sides of each well's rim.
+            problem.weights[0] += torch.linspace(-2, 2, len(stack.lanes))[:, None]
         written = problem.loss_and_gradient(None)
         torch.testing.assert_close(
             written, Problem.loss_and_gradient(problem, None), rtol=1e-4, atol=1e-6
         )
+
+
+@pytest.mark.usefixtures("bundled_data")
+@pytest.mark.parametrize("at_once", [1, 500_000, 10**7])
+def test_candidates_score_together_as_they_do_one_by_one(at_once, monkeypatch):
+    monkeypatch.setattr(completion, "SCORED_AT_ONCE", at_once)
+    (cells,) = cells_of("completion", "sgd", small("completion", ridge=50)).values()
+    stack = Stack([replace(cell, width=5) for cell in cells])
+    problem = build_driver(stack, list(map(cell_data, cells)), torch.device("cpu")).problem
+    points = torch.randn(7, *problem.position.shape, generator=torch.Generator().manual_seed(0))
+    for batch in (None, problem.minibatch(torch.arange(50).view(5, 10))):
+        expected = Problem.objective_at(problem, batch, points)
+        torch.testing.assert_close(problem.objective_at(batch, points), expected)
 
 
 @settings(max_examples=10)

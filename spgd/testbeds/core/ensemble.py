@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from spgd.optim.streams import stream
-from spgd.testbeds.core.problem import Problem, stack_weights
+from spgd.testbeds.core.problem import LossAndGradient, Problem, stack_weights
 from spgd.testbeds.core.trees import joined, mapped, unbound
 
 if TYPE_CHECKING:
@@ -24,16 +24,18 @@ if TYPE_CHECKING:
 class Ensemble(Problem):
     """The first network's model computes for all, with each seed's parameters and buffers."""
 
-    dense_gradients = resumable = True
-    step = 0
+    pure = dense_gradients = True
+    step, has_stepped = 0, False
 
     def __init__(self, seeds: Sequence[int], networks: Sequence["Network"]) -> None:
         first, models = networks[0], [each.model for each in networks]
         self.seeds, self.networks, self.model = seeds, networks, first.model
         self.steps, self.train_size = first.steps, first.train_size
         self.weights = stack_weights((each.weights for each in networks), first.device)
-        buffers = [torch.stack(each) for each in zip(*(m.buffers() for m in models), strict=True)]
-        self.state, self.pure = [*self.weights, *buffers], not buffers
+        self.buffers = [
+            torch.stack(each) for each in zip(*(m.buffers() for m in models), strict=True)
+        ]
+        state = [*self.weights, *self.buffers]
         self.lanes = torch.arange(len(seeds), device=first.device)
 
         # A tensor that layers share has several names.
@@ -41,24 +43,30 @@ class Ensemble(Problem):
         parameters = list(self.model.named_parameters(remove_duplicate=False))
         named_buffers = list(self.model.named_buffers(remove_duplicate=False))
         self.places = {name: places[id(each)] for name, each in parameters + named_buffers}
-        for name, _ in named_buffers:  # Where checkpoints and phases look for them.
+        for name, _ in named_buffers:  # Where checkpoints look for them.
             owner, _, attribute = name.rpartition(".")
-            setattr(self.model.get_submodule(owner), attribute, self.state[self.places[name]])
+            setattr(self.model.get_submodule(owner), attribute, state[self.places[name]])
 
         self.train = self._read(lambda each: each.minibatch(torch.arange(self.train_size)))
         self.test = self._read(lambda each: list(each.test_batches()))
 
     def seed_step(self, step: int) -> None:
-        self.step = step
+        self.step, self.has_stepped = step, False
 
     def minibatch(self, rows: Tensor) -> "Batch":
         return mapped(lambda each: each[self.lanes[:, None], rows], self.train)
 
     def loss(self, batch: "Batch | None") -> Tensor:
-        return self._for_each_seed(self.networks[0].loss, batch or self.train)[:, 0]
+        return self._loss([each.clone() for each in self.buffers], batch)[0]
+
+    def loss_and_gradient(self, batch: "Batch | None") -> LossAndGradient:
+        """Only the first of a step updates the buffers, such as batch norm's statistics."""
+        forward = self.objective if self.has_stepped else partial(self._loss, self.buffers)
+        self.has_stepped = True
+        return self._differentiate(forward, batch)
 
     def scores(self) -> dict[str, Tensor]:
-        tested = self._for_each_seed(self.networks[0].test_on, self.test)
+        tested = self._for_each_seed(self.networks[0].test_on, self.buffers, self.test)
         # One by one, since a user's scores may leave torch.
         scores = [
             each.scores_of(own) for each, own in zip(self.networks, unbound(tested), strict=True)
@@ -68,13 +76,17 @@ class Ensemble(Problem):
             for name in scores[0]
         }
 
+    def _loss(self, buffers: list[Tensor], batch: "Batch | None") -> tuple[Tensor, Tensor]:
+        loss = self._for_each_seed(self.networks[0].loss, buffers, batch or self.train)[:, 0]
+        return loss, loss
+
     def _read(self, read: Callable[["Network"], Any]) -> Any:
         """With the seeds along axis 0. Data that they share is read and held once."""
         if self.networks[0].seeded_split:
             return joined(list(map(read, self.networks)), torch.stack)
         return mapped(lambda x: x.expand(len(self.seeds), *x.shape), read(self.networks[0]))
 
-    def _for_each_seed(self, method: Callable[..., Any], data: Any) -> Any:
+    def _for_each_seed(self, method: Callable[..., Any], buffers: list[Tensor], data: Any) -> Any:
         def one_seed(lane: Tensor, state: list[Tensor], data: Any) -> Any:
             def model(*inputs: Any) -> Any:
                 return functional_call(self.model, named, inputs, tie_weights=False)
@@ -83,7 +95,7 @@ class Ensemble(Problem):
             with _SeededDropout(self.seeds, self.step, lane):
                 return method(data, model)
 
-        return vmap(one_seed, randomness="same")(self.lanes, self.state, data)
+        return vmap(one_seed, randomness="same")(self.lanes, [*self.weights, *buffers], data)
 
 
 class _SeededDropout(TorchFunctionMode):
