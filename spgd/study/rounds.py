@@ -62,6 +62,8 @@ class TaskCells:
     """The index of its prepared file."""
     tuners: dict[tuple[str, int | None], Tuner] = field(default_factory=dict)
     """By optimizer, and by seed unless all share one. Clear it if results that they saw change."""
+    made: dict[str, list[Cell]] = field(default_factory=dict)
+    """Each round asks for the same cells again, and their keys take long to compute."""
 
     def runs(self, find: Find, seeds: list[int]) -> Iterator[list[Cell]]:
         """The cells that are known so far, as a list over seeds for each optimizer and variant."""
@@ -101,10 +103,12 @@ class TaskCells:
         **changes: Any,
     ) -> list[Cell]:
         """One for each seed, by default the configured ones, with those changes to the recipe."""
+        if (asked := repr([name, seeds, variant, arguments, changes])) in self.made:
+            return self.made[asked]
         task, testbed, recipe = self.task, self.testbed, replace(self.task.recipe, **changes)
         optimizer = replace(testbed.methods[name], arguments=arguments or task.arguments[name])
-        shown = bool(task.problem and not variant)
-        return [
+        shown, width = bool(task.problem and not variant), self._width(optimizer, variant)
+        self.made[asked] = [
             Cell(
                 task=task,
                 optimizer=optimizer,
@@ -112,7 +116,7 @@ class TaskCells:
                 seed=seed,
                 variant=variant,
                 data=self._data(seed),
-                width=self._width(optimizer, variant),
+                width=width,
                 size=self._stacking["size"],
                 memory=max(task.memory, self._stacking.get("memory", 0)),
                 code=self._code[name],
@@ -122,6 +126,7 @@ class TaskCells:
             )
             for place, seed in enumerate(seeds or testbed.settings["seeds"])
         ]
+        return self.made[asked]
 
     def search(self, name: str, seeds: list[int]) -> Arrays:
         """The record of an optimizer's trials, one search after another."""

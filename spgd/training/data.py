@@ -16,10 +16,11 @@ from spgd.study.cell import Cell
 
 
 def cell_data(cell: Cell) -> Arrays:
+    """Other cells may get the same arrays, so they must not be changed."""
     path = (paths.PREPARED / f"{cell.task.prepared.file}.npz").absolute()
-    prepared = _open(path, path.stat().st_mtime_ns)
-    arrays = {name: prepared[f"{cell.data.group}/{name}"] for name in cell.data.shapes}
-    if describe_arrays(arrays)["digest"] != cell.data.digest:
+    wanted = (cell.data.group, tuple(cell.data.shapes))
+    arrays, digest = _read(path, path.stat().st_mtime_ns, *wanted)
+    if digest != cell.data.digest:
         raise changed_meanwhile(f"the data of {cell.task.name}")
     share = cell.recipe.validation_share
     return validation_split(arrays, share) if share else arrays
@@ -65,6 +66,12 @@ def _held_out(arrays: Arrays, rows: int, share: float) -> tuple[Any, Any]:
 def parts(names: Iterable[str], part: str) -> set[str]:
     """Such as x and y, for the arrays train_x and train_y."""
     return {name.removeprefix(f"{part}_") for name in names if name.startswith(f"{part}_")}
+
+
+@lru_cache(maxsize=1)  # All cells of a long text or of images read the same.
+def _read(path: Path, version: int, group: str, names: tuple[str, ...]) -> tuple[Arrays, str]:
+    arrays = {name: _open(path, version)[f"{group}/{name}"] for name in names}
+    return arrays, describe_arrays(arrays)["digest"]
 
 
 @lru_cache(maxsize=8)  # With many seeds, the list of a file's members takes long to read.

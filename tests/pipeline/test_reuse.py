@@ -87,6 +87,22 @@ def test_messages_figures_margins_curvature_and_other_testbeds_train_nothing(stu
     assert train(study, changes | {"tabular.eps": 0.5, "device": "auto"}) == {}
 
 
+@pytest.mark.slow
+def test_only_a_changed_testbed_is_drawn_again_and_all_figures_equal_a_cold_runs(study, tmp_path):
+    def figures(project, testbed):
+        return {f.name: f.read_bytes() for f in project.root.glob(f"plots/figures/{testbed}-*")}
+
+    before = figures(study, "tabular")
+    train(study, changes := {"tabular.lr": 0.02})
+    study.run("dvc", "repro", "analyze", "curvature", "landscapes")
+    held = {*study.root.glob("data/store/*/*")}
+    study.run("dvc", "repro", "figures")
+    assert len({*study.root.glob("data/store/*/*")} - held) == len(before) // 2
+    (cold := Project.create(tmp_path / "cold", STUDY | changes)).run("dvc", "repro", "figures")
+    assert before != figures(study, "tabular") == figures(cold, "tabular")
+    assert figures(study, "completion") == figures(cold, "completion") != {}
+
+
 def test_an_edit_to_code_trains_the_cells_that_run_it(study):
     study.edit("spgd/testbeds/completion.py", "test_mse.sqrt()", "test_mse**0.5")
     study.edit("spgd/optim/methods.py", "losses.argmin(dim=0)", "losses.argmin(0)")
