@@ -35,8 +35,8 @@ WINE = {
 RECIPE = {"tabular.schedule": "cosine", "tabular.clip": 1, "tabular.batch_size": 32}
 
 
-def built_in(name: str) -> dict[str, Any]:
-    return {"optimizers": [name], "candidate": name}
+def built_in(*names: str) -> dict[str, Any]:
+    return {"optimizers": [*names], "candidate": names[0]}
 
 
 def own(path: str) -> dict[str, Any]:
@@ -69,17 +69,15 @@ class Normalised(torch.optim.Optimizer):
 
 
 NORMALISED = own("benchmarks.custom:Normalised")
-ADAMW, LAMB = built_in("adamw"), own("pytorch_optimizer.Lamb")
 MODULE = {"tabular.model": "benchmarks.custom:module"}
 CASES = {
-    "`adamw`": ADAMW,
+    "`adamw`": built_in("adamw"),
     "`muon`": built_in("muon"),
     "torch's RMSprop": own("torch.optim.RMSprop"),
-    "pytorch_optimizer's Lamb": LAMB,
-    "Normalised momentum": NORMALISED,
-    "A module, `adamw`": MODULE | ADAMW,
-    "A module, normalised momentum": MODULE | NORMALISED,
-    "Batch norm and dropout, `adamw`": {"tabular.model": "benchmarks.custom:regularised"} | ADAMW,
+    "pytorch_optimizer's Lamb": own("pytorch_optimizer.Lamb"),
+    "A module, `adamw`": MODULE | built_in("adamw"),
+    "With batch norm and dropout": {"tabular.model": "benchmarks.custom:regularised"}
+    | built_in("adamw"),
 }
 
 
@@ -112,13 +110,16 @@ def timings(changes: dict[str, Any]) -> tuple[Timing, Timing]:
         fetch(wine := CATALOG["wine"], Access(), wine.path)
         study = planned("tabular", WINE | changes)
         (task,) = task_cells(study, study.testbeds["tabular"])
-        cells = task.cells(study.candidate)
+        cells = [cell for name in task.task.arguments for cell in task.cells(name)]
         return timed(plain, plain_cell, cells), timed(product, cells)
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--recipe", action="store_true", help="minibatches, a schedule and clipping"
+    )
+    recipe = RECIPE if parser.parse_args().recipe else {}
     print_header(*HEADER)
     for name, changes in CASES.items():
-        print_pair(name, *timings(changes))
-        print_pair("  with a recipe", *timings(changes | RECIPE))
+        print_pair(name, *timings(changes | recipe))

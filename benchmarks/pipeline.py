@@ -12,7 +12,8 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,23 +36,33 @@ def create_study(root: Path, changes: dict[str, Any]) -> None:
     subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
 
 
+@contextmanager
+def study(changes: dict[str, Any]) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        create_study(Path(folder), changes)
+        yield Path(folder)
+
+
 def run_dvc(root: Path, *arguments: str) -> Cost:
+    return run(root, "dvc", *arguments)
+
+
+def run(root: Path, *command: str) -> Cost:
     environment = os.environ | {"DVC_SITE_CACHE_DIR": str(root / "data/site"), "PYTHONPATH": ""}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment.pop("MLFLOW_TRACKING_URI", None)
     stage, stages, peak = "dvc", defaultdict[str, float](float), [0]
     started = last = time.perf_counter()
-    command = ["dvc", *arguments]
     with subprocess.Popen(
         command, cwd=root, env=environment, stdout=subprocess.PIPE, text=True
-    ) as dvc:
-        threading.Thread(target=_watch_memory, args=(dvc.pid, peak), daemon=True).start()
-        for line in dvc.stdout or ():
+    ) as process:
+        threading.Thread(target=_watch_memory, args=(process.pid, peak), daemon=True).start()
+        for line in process.stdout or ():
             stages[stage] += (now := time.perf_counter()) - last
             last = now
             if running := re.match(r"Running stage '(\w+)", line):
                 stage = running[1]
-    if dvc.returncode:
+    if process.returncode:
         sys.exit(f"{' '.join(command)} failed")
     return Cost(time.perf_counter() - started, stages, peak[0])
 
@@ -94,6 +105,5 @@ def settings_parser(description: str | None) -> argparse.ArgumentParser:
 
 if __name__ == "__main__":
     changes = dict(settings_parser(__doc__).parse_args().changes)
-    with tempfile.TemporaryDirectory() as folder:
-        create_study(root := Path(folder), changes)
+    with study(changes) as root:
         print_costs(root, run_dvc(root, "repro"))

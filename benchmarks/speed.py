@@ -3,11 +3,9 @@
 It downloads the data, unless it is given `-S data.local_dir=FOLDER`.
 """
 
-import tempfile
 from contextlib import chdir
-from pathlib import Path
 
-from benchmarks.pipeline import create_study, run_dvc, settings_parser
+from benchmarks.pipeline import run_dvc, settings_parser, study
 from benchmarks.plain.models import last_loss
 from benchmarks.timing import HEADER, plain, print_header, print_pair, product, timed
 from spgd.study.plan import Study, read_study
@@ -17,17 +15,16 @@ PUBLISHED = ("functions", "moons", "ablation", "tabular", "completion")
 PAPER = {"profile": "paper", "images.seeds": [], "device": "cpu"}
 
 
-def compare(title: str, study: Study, name: str) -> None:
+def compare(title: str, planned: Study, name: str) -> None:
     """Print the row for a testbed that is prepared in this folder, without its controls."""
-    tasks = task_cells(study, study.testbeds[name])
+    tasks = task_cells(planned, planned.testbeds[name])
     cells = [cell for task in tasks for each in task.task.arguments for cell in task.cells(each)]
     print_pair(title, timed(plain, last_loss, cells), timed(product, cells))
 
 
 if __name__ == "__main__":
     options = settings_parser(__doc__).parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        create_study(root := Path(folder), PAPER | dict(options.changes))
+    with study(PAPER | dict(options.changes)) as root:
         run_dvc(root, "repro", "prepare")
         print_header(*HEADER)
         with chdir(root):

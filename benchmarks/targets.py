@@ -8,8 +8,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import custom
-from benchmarks.pipeline import create_study, run_dvc, settings_parser
+from benchmarks.pipeline import Cost, run_dvc, settings_parser, study
 from benchmarks.timing import print_header, print_row
 from benchmarks.workspace import ROOT, change_params
 from spgd import paths
@@ -34,17 +32,17 @@ PUBLISHED_CELLS = PAPER | {
 }
 EDITS = {"One more seed": {"language.seeds": 4}, "`optimizer.n_p=10`": {"optimizer.n_p": 10}}
 
+cold_runs: dict[str, Cost] = {}
+
 
 def print_target(work: str, rival: str, theirs: float, ours: float, target: float) -> None:
     ratio = f"{theirs / ours:.1f}×"
     print_row(work, rival, f"{theirs:.1f} s", f"{ours:.1f} s", ratio, f"{target:g}×")
 
 
-@contextmanager
-def study(changes: dict[str, Any]) -> Iterator[Path]:
-    with TemporaryDirectory() as folder:
-        create_study(Path(folder), changes)
-        yield Path(folder)
+def cold_run(root: Path, name: str) -> float:
+    cold_runs[name] = run_dvc(root, "repro")
+    return cold_runs[name].seconds
 
 
 def old_release(changes: dict[str, Any]) -> float:
@@ -81,15 +79,15 @@ def wait_after(root: Path, edit: dict[str, Any]) -> float:
 
 def published_cells(changes: dict[str, Any]) -> None:
     with study(PUBLISHED_CELLS | changes) as root:
-        ours = run_dvc(root, "repro").seconds
+        ours = cold_run(root, "105 cells")
         print_target("105 published cells, to the report", "benchopt", benchopt(root), ours, 2.5)
 
 
 def own_code(changes: dict[str, Any]) -> None:
     for work, case, target in (
-        ("Your optimizer, built-in network", custom.LAMB, 2),
-        ("Your module, built-in optimizer", custom.MODULE | custom.ADAMW, 4),
-        ("Your module and your optimizer", custom.MODULE | custom.LAMB, 2),
+        ("Your optimizer, built-in network", custom.NORMALISED, 2),
+        ("Your module, SGD and Adam", custom.MODULE | custom.built_in("sgd", "adam"), 4),
+        ("Your module and your optimizer", custom.MODULE | custom.NORMALISED, 2),
     ):
         theirs, ours = custom.timings(case)
         print_target(work, "Plain loop", theirs.seconds, ours.seconds, target)
@@ -97,18 +95,26 @@ def own_code(changes: dict[str, Any]) -> None:
 
 def paper_profile(changes: dict[str, Any]) -> None:
     with study(PAPER | changes) as root:
-        theirs, ours = old_release(PAPER | changes), run_dvc(root, "repro").seconds
+        theirs, ours = old_release(PAPER | changes), cold_run(root, "Paper")
         print_target("Paper profile without images, cold", "0.2.0", theirs, ours, 2)
 
 
 def default_study(changes: dict[str, Any]) -> None:
     with study(changes) as root:
-        theirs, ours = old_release(changes), run_dvc(root, "repro").seconds
+        theirs, ours = old_release(changes), cold_run(root, "Default")
         print_target("Default `dvc repro`, cold", "0.2.0", theirs, ours, 2)
         for work, edit in EDITS.items():
             print_target(
                 f"{work}, less training", "0.2.0, cold", theirs, wait_after(root, edit), 10
             )
+
+
+def print_stages() -> None:
+    print()
+    print_header("Stage", *cold_runs)
+    for stage in dict.fromkeys(stage for cost in cold_runs.values() for stage in cost.stages):
+        print_row(stage, *(f"{cost.stages[stage]:.1f} s" for cost in cold_runs.values()))
+    print_row("Peak memory", *(f"{cost.peak_bytes / 1e9:.1f} GB" for cost in cold_runs.values()))
 
 
 if __name__ == "__main__":
@@ -119,3 +125,5 @@ if __name__ == "__main__":
     print_header("Work", "Beside", "Its time", "spgd", "Ratio", "Target")
     for name in options.only or parts:
         parts[name](dict(options.changes))
+    if cold_runs:
+        print_stages()

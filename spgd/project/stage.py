@@ -6,10 +6,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from spgd import paths
 from spgd.errors import Stopped, one_line
 from spgd.running.process import tune_process
-from spgd.store.code import folder_digests
+from spgd.store.code import edited_folders
 from spgd.store.sources import changed_meanwhile
 
 STOPPED = 75
@@ -40,7 +39,5 @@ def run_stage(main: Callable[[], object]) -> None:
 def _confirm_code() -> None:
     """DVC is about to record this stage against the code that the `check` stage saw."""
     used = {name.split(".")[1] for name in sys.modules if name.startswith("spgd.")}
-    for note, digest in folder_digests().items():
-        folder = note.relative_to(paths.CODE).parent
-        if folder.parts[0] in used and note.exists() and note.read_text("utf-8") != digest:
-            raise changed_meanwhile(f"spgd/{folder.as_posix()}")
+    for folder in (folder for folder in edited_folders() if folder.parts[0] in used):
+        raise changed_meanwhile(f"spgd/{folder.as_posix()}")

@@ -35,6 +35,15 @@ def folder_digests() -> dict[Path, str]:
     return {paths.CODE / f / FOLDER_DIGEST: digest([shared, own]) for f, own in contents.items()}
 
 
+def edited_folders() -> list[Path]:
+    """Those of the package that are no longer as the `check` stage saw them."""
+    return [
+        note.relative_to(paths.CODE).parent
+        for note, found in folder_digests().items()
+        if note.exists() and note.read_text("utf-8") != found
+    ]
+
+
 @cache
 def _file_of(module: str) -> Path | None:
     path = paths.PACKAGE.parent.joinpath(*module.split("."))

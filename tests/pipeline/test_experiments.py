@@ -35,7 +35,6 @@ def assert_only_the_changed_cells_are_new(study):
     ) == [("completion", optimizer, seed, "10") for optimizer in ("rpgd", "spgd") for seed in "01"]
 
 
-@pytest.mark.slow
 def test_an_experiment_trains_what_changed_and_going_back_trains_nothing(study):
     before, lock = study.text("metrics/cells.csv"), study.text("dvc.lock")
     log = study.run("dvc", "exp", "run", "--name=ten", "-S", "optimizer.n_p=10")

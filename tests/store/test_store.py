@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from support import NO_CONTROLS, updated
 
 from spgd import paths
 from spgd.errors import UserError
 from spgd.store.arrays import read_groups, write_groups
 from spgd.store.cells import Origin, Result, Store
-from spgd.store.derived import derived
+from spgd.store.derived import basis, derived
+from spgd.store.files import write_text
 from spgd.store.sources import fingerprints
 
 CPU = {"device": "CPU", "precision": "float32"}
@@ -83,6 +85,26 @@ def test_beyond_its_limit_it_drops_what_has_lain_unused_for_longest(monkeypatch)
     monkeypatch.setenv("SPGD_STORE_GB", "plenty")
     with pytest.raises(UserError, match="SPGD_STORE_GB must be a number"):
         Store()
+
+
+def test_the_basis_follows_a_testbeds_results_and_settings(monkeypatch):
+    def basis_with(changes):
+        study, _ = updated(
+            "saddle", NO_CONTROLS | {"saddle.steps": 5, "saddle.dimensions": [2]} | changes
+        )
+        return basis(study.testbeds["saddle"])
+
+    monkeypatch.setattr("sys.argv", [__file__])
+    first = basis_with({})
+    assert basis_with({"moons.lr": 1}) == first != basis_with({"saddle.eps": 1})
+    Path("data/store").rename("data/gone")
+    assert basis_with({}) != first  # The same plan, but other seconds.
+
+
+def test_nothing_derived_is_kept_once_the_code_has_been_edited():
+    write_text(paths.CODE / "reporting/digest", "as the check stage saw it")
+    assert derived(Store(), "figure", "basis", lambda: {"x": np.ones(1)})["x"] == 1
+    assert derived(Store(), "figure", "basis", lambda: {"x": np.zeros(1)})["x"] == 0
 
 
 def test_what_is_derived_is_computed_once_for_each_basis():
