@@ -28,5 +28,5 @@ if __name__ == "__main__":
         run_dvc(root, "repro", "prepare")
         print_header(*HEADER)
         with chdir(root):
-            for name in PUBLISHED:
+            for name in filter(PUBLISHED.__contains__, read_study().testbeds):
                 compare(name, read_study(), name)
