@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.workspace import plain_task
 from spgd.selfcheck.plain_loop import History, Loss, plain_loop
 from spgd.store.arrays import Arrays
 from spgd.study.cell import Cell
@@ -89,6 +90,5 @@ def plain_cell(
 
 def last_loss(cell: Cell) -> float:
     """Its data must be prepared in this folder."""
-    task = {"setup": cell.task.setup, "arguments": cell.optimizer.arguments}
-    name = cell.optimizer.name
+    task, name = plain_task(cell), cell.optimizer.name
     return plain_cell(cell.task.testbed, task, cell_data(cell), name, cell.seed).losses[-1]
