@@ -40,11 +40,12 @@ class LogisticRegression(Problem):
 
     def loss(self, batch: tuple[Tensor] | None) -> Tensor:
         (points,) = batch or (self.signed_points,)
-        return self._total(-functional.logsigmoid(self._margins(points)))
+        return self._loss_at(self._margins(points))
 
     def loss_and_gradient(self, batch: tuple[Tensor] | None) -> LossAndGradient:
         (points,), (weight,) = batch or (self.signed_points,), self.weights
-        loss, misfits = self.loss(batch), (-self._margins(points)).sigmoid()
+        margins = self._margins(points)
+        loss, misfits = self._loss_at(margins), (-margins).sigmoid()
         gradient = 2 * self.ridge * weight - self._total(points * misfits[:, None])
         return LossAndGradient(loss + self.penalty(), loss, [gradient])
 
@@ -59,6 +60,9 @@ class LogisticRegression(Problem):
 
     def _margins(self, points: Tensor) -> Tensor:
         return (points * self.weights[0][..., None]).sum(dim=1)
+
+    def _loss_at(self, margins: Tensor) -> Tensor:
+        return self._total(-functional.logsigmoid(margins))
 
     def _total(self, terms: Tensor) -> Tensor:
         """The sum over all points, which a minibatch estimates."""

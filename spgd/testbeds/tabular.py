@@ -16,7 +16,7 @@ from spgd.store.loading import resolve
 from spgd.study.rules import Share, Steps, Widths, data_entry, list_of
 from spgd.testbeds.core.mlp import Classifier, Regressor, mlp_size
 from spgd.testbeds.core.models import is_path, model_rule
-from spgd.testbeds.core.network import CLASSIFICATION, Batch, Network, Objective
+from spgd.testbeds.core.network import Batch, Network, Objective, accuracy
 from spgd.testbeds.core.problem import Problem
 from spgd.testbeds.core.testbed import Hyperparameters, Size, Task, Testbed
 
@@ -39,7 +39,8 @@ class TableNetwork(Network):
         self.data = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
         self.train_size, features = arrays["train_x"].shape
         outputs = int(arrays.get("classes", 1))
-        objective = CLASSIFICATION if "classes" in arrays else Objective(_squared_error, self._rmse)
+        parts = (_cross_entropy, accuracy) if "classes" in arrays else (_squared_error, self._rmse)
+        objective = Objective(*parts)
         build = partial(resolve(model), features, outputs)
         super().__init__(build, objective, device, output_shape=(outputs,) * ("classes" in arrays))
 
@@ -52,6 +53,11 @@ class TableNetwork(Network):
 
     def _rmse(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         return {"test_rmse": _squared_error(outputs, targets).sqrt() * self.data["target_std"]}
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Under `vmap`, torch's own is fifteen small operations. The long axis last is vectorised."""
+    return -logits.T.log_softmax(dim=0).gather(0, labels[None]).mean()
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

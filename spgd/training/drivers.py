@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from spgd.optim.perturbed import PerturbedDescent
 from spgd.optim.scoring import PointScore, Score
-from spgd.optim.stepping import is_identical, take_step
+from spgd.optim.stepping import Step, direct_step, is_identical, take_step
 from spgd.optim.streams import stream_seed
 from spgd.testbeds.core.problem import LossAndGradient, Problem
 from spgd.training.averaging import evaluation_switch
 from spgd.training.devices import seed_globally
-from spgd.training.evaluator import Evaluator
+from spgd.training.evaluator import EVERY_LANE, Evaluator
 from spgd.training.second_order import attach_graph
 
 Build = Callable[[list[Tensor], int | list[int]], Optimizer]
@@ -59,9 +59,7 @@ class StackDriver:
         else:
             self.params = problem.weights
         self.optimizers = [optimizer := build(self.params, seeds if problem.stacked else seeds[0])]
-        # Without torch's wrapper for hooks and profiling, which is a fifth of a small step.
-        step = type(optimizer).step
-        self.bare_step = partial(getattr(step, "__wrapped__", step), optimizer)
+        self.optimizer_step: Step = direct_step(optimizer) or optimizer.step
 
     def step(self, evaluator: Evaluator) -> None:
         def closure() -> Tensor:
@@ -74,10 +72,10 @@ class StackDriver:
         for param in self.params:
             param.grad = None
         if isinstance(self.optimizers[0], PerturbedDescent):
-            self.bare_step(closure, self._score(evaluator))
+            self.optimizer_step(closure, self._score(evaluator))
         else:
             closure()
-            self.bare_step()
+            self.optimizer_step()
 
     @contextmanager
     def evaluation_weights(self) -> Iterator[bool]:
@@ -113,8 +111,11 @@ class SeedDriver:
         perturbs = isinstance(self.optimizers[0], PerturbedDescent)
         # A replayed graph may overwrite this, but not in the lanes of seeds that have yet to move.
         measured = None if perturbs else evaluator.gradient()
-        shares = _shares(measured) if measured and self.problem.stacked else None
-        for run in self.runs:
+        shares = _shares(measured, EVERY_LANE if self.problem.stacked else None) if measured else []
+        # What it draws then depends neither on its neighbours nor on an interruption.
+        draws = [stream_seed(run.seed, "optimizer", evaluator.step) for run in self.runs]
+        for run, seed in zip(self.runs, draws, strict=True):
+            seed_globally(seed, evaluator.recorder.device)
             run.step(evaluator, measured, shares[run.lane] if shares else None)
 
     @contextmanager
@@ -124,12 +125,16 @@ class SeedDriver:
             yield any(moved)
 
 
-def _shares(measured: LossAndGradient) -> list[Share]:
-    """For each lane of a stack. Copying for all at once takes a third of the time."""
-    copies: Any = torch.unbind_copy
-    losses = copies(measured.objective.flatten())
-    layers = (repeat(None) if g is None else copies(g) for g in measured.gradients)
-    return list(zip(losses, zip(*layers, strict=False), strict=False))
+def _shares(measured: LossAndGradient, lanes: slice | None) -> list[Share]:
+    """For those lanes of a stack, or for a cell alone. Many at once take a third of the time."""
+
+    def copies(each: Tensor | None) -> Any:
+        if each is None:
+            return repeat(None)
+        return torch.unbind_copy(each[lanes]) if lanes else [each.clone()]
+
+    losses = copies(measured.objective.reshape(-1 if lanes else ()))
+    return list(zip(losses, zip(*map(copies, measured.gradients), strict=False), strict=False))
 
 
 class _SeedRun:
@@ -170,11 +175,9 @@ class _SeedRun:
             self._restore_storage()
             return self._receive(evaluator, evaluator.gradient(self.lane))
 
-        # What it draws then depends neither on its neighbours nor on an interruption.
-        seed_globally(stream_seed(self.seed, "optimizer", evaluator.step), self.params[0].device)
         if measured:
             receive = partial(self._receive, evaluator, measured)
-            watch = self._watch() if own else None
+            watch = self._watch if self.stacked else None
             take_step(self.optimizer, self.params, receive(own), evaluate, receive, watch)
         else:
             self.optimizer.zero_grad()
@@ -185,7 +188,8 @@ class _SeedRun:
         self, evaluator: Evaluator, measured: LossAndGradient, own: Share | None = None
     ) -> Tensor:
         """Take copies of this seed's gradients, and return its loss."""
-        loss, gradients = own or self._share(measured)
+        lanes = slice(self.lane, self.lane + 1) if self.stacked else None
+        loss, gradients = own or _shares(measured, lanes)[0]
         for param, gradient in zip(self.params, gradients, strict=True):
             if gradient is not None and self.stacked and may_have_hooks(param):
                 param.grad = None
@@ -196,13 +200,6 @@ class _SeedRun:
         if self.graph:
             attach_graph(self.params, evaluator.hessian_product)
         return loss
-
-    def _share(self, measured: LossAndGradient) -> Share:
-        def copy(gradient: Tensor) -> Tensor:
-            return torch.select_copy(gradient, 0, self.lane) if self.stacked else gradient.clone()
-
-        gradients = [None if each is None else copy(each) for each in measured.gradients]
-        return measured.objective.flatten()[self.lane].clone(), gradients
 
     def _watch(self) -> Callable[[], bool]:
         """In a stack, all of a seed's weights can be compared at once."""

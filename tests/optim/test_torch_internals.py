@@ -1,15 +1,21 @@
 """The optimizers stay right without the parts of torch that are not documented."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import wraps
 
 import pytest
 import torch
 from optimizer_support import assert_identical, busy_model, closures, descend, mlp, regression
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from spgd import SPGD
 from spgd.optim import scoring
+from spgd.optim.stepping import direct_step, take_step
 
 FAR = {"lr": 0.1, "amp": 100, "iter_p": 2, "n_p": 3}
 
@@ -65,3 +71,45 @@ def test_no_hook_outlives_a_phase():
     descend(SPGD(model.parameters(), **FAR), regression(model), 3)
     with register_module_forward_pre_hook(print) as handle:
         assert list(handle.hooks_dict_ref().values()) == [print]
+
+
+class Counting(torch.optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {})
+        self.events = []
+
+    def step(self, closure=None):
+        self.events.append("step")
+
+
+def decorated(optimizer, hook):
+    """As a library patches a class that torch has wrapped already."""
+    step = type(optimizer).step
+    type(optimizer).step = wraps(step)(lambda *args, **named: (hook(), step(*args, **named)))
+    return nullcontext()
+
+
+def replaced(optimizer, hook):
+    step = optimizer.step
+    optimizer.step = lambda **named: (hook(), step(**named))
+    return nullcontext()
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        torch.optim.Optimizer.register_step_pre_hook,
+        torch.optim.Optimizer.register_step_post_hook,
+        lambda optimizer, hook: register_optimizer_step_pre_hook(hook),
+        lambda optimizer, hook: register_optimizer_step_post_hook(hook),
+        decorated,
+        replaced,
+    ],
+)
+def test_torchs_wrapper_of_step_is_skipped_only_if_nothing_else_would_run(attach):
+    optimizer = type("Fresh", (Counting,), {})(params := [torch.zeros(1)])
+    direct_step(optimizer)()
+    assert optimizer.events == ["step"]
+    with attach(optimizer, lambda *_: optimizer.events.append("hook")):
+        take_step(optimizer, params, torch.zeros(()), pytest.fail, pytest.fail)
+    assert sorted(optimizer.events) == ["hook", "step", "step"]

@@ -35,7 +35,7 @@ class Problem(ABC):
     """Whether each seed has prepared data of its own."""
     large: ClassVar[bool] = False
     """Whether it may be too costly for the checks that are asked for on `full-batch` tasks."""
-    pure: bool = False
+    pure: ClassVar[bool] = False
     """Whether the loss changes no state and draws nothing, so that scoring need not undo either."""
     dense_gradients: ClassVar[bool] = False
     """Whether every weight has a gradient at every step, so that all can step as one tensor."""
