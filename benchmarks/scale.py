@@ -2,10 +2,13 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from benchmarks.pipeline import Cost, run, run_dvc, study
 from benchmarks.timing import print_header, print_row
@@ -43,6 +46,12 @@ def cells(tenths: int) -> Costs:
         yield "  `spgd.load`", run(root, "python", "-c", "import spgd; spgd.load('.').curves")
         change_params(root, {"functions.seeds": seeds + 1})
         yield "  with one more seed", run_dvc(root, "repro")
+        options = ["--candidate=spgd", "--metric=best_loss", "--experiment=spgd/ackley-2"]
+        yield "  `spgd compare` on 12,000 MLflow runs", run(root, "spgd", "compare", *options)
+        change_params(root, {"functions.seeds": seeds + 2})
+        yield "  `spgd pack`, for another seed", run(root, "spgd", "pack", "bundle")
+        yield "  `spgd train`", run(root / "bundle", "python", "-m", "spgd", "train")
+        yield "  `spgd collect`", run(root, "spgd", "collect", "bundle")
 
 
 def text(tenths: int) -> Costs:
@@ -53,10 +62,47 @@ def text(tenths: int) -> Costs:
         yield "`dvc repro`, 100 MB of text, cold", run_dvc(root, "repro")
 
 
+def files(tenths: int) -> Costs:
+    """Up to the `prepare` stage, which has split and encoded them for each seed."""
+    rng, rows = np.random.default_rng(0), 100_000 * tenths
+    table = pd.DataFrame(rng.standard_normal((rows, 18)).round(4)).add_prefix("x")
+    table[["kind", "label"]] = rng.choice(["north", "south", "east"], (rows, 2))
+    sizes = {"user": 50_000, "item": 10_000, "rating": 5}
+    ratings = pd.DataFrame(
+        {name: rng.integers(size, size=5 * rows) for name, size in sizes.items()}
+    )
+
+    def write_images(folder: Path) -> None:
+        for number, pixels in enumerate(
+            rng.integers(256, size=(rows // 20, 32, 32, 3), dtype="u1")
+        ):
+            (own := folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(own / f"{number}.png")
+
+    def tabular(name: str) -> dict[str, Any]:
+        return {"testbeds": ["tabular"], "tabular.datasets": [{"path": name, "target": "label"}]}
+
+    matrix = {"testbeds": ["completion"], "completion.dataset": {"path": "r.csv"}}
+    images = {"testbeds": [], "images.seeds": 3, "images.dataset": "i", "data.own_images.i": "i"}
+    one_round = {"tabular.max_seeds": None, "completion.max_seeds": None}
+    for title, name, write, changes in (
+        ("1,000,000 rows of CSV", "t.csv", partial(table.to_csv, index=False), tabular("t.csv")),
+        ("1,000,000 rows of Parquet", "t.parquet", table.to_parquet, tabular("t.parquet")),
+        ("5,000,000 ratings", "r.csv", partial(ratings.to_csv, index=False), matrix),
+        ("50,000 PNG files", "i", write_images, images),
+    ):
+        with study(ALONE | one_round | changes) as root:
+            write(root / name)
+            yield f"`dvc repro prepare`, {title}", run_dvc(root, "repro", "prepare")
+
+
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parts = {each.__name__: each for each in (results, files, text, cells)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    chosen = parser.parse_args().only or parts
     print_header("Command", "A tenth", "All")
-    for measure in (results, text, cells):
+    for measure in map(parts.__getitem__, chosen):
         for (name, small), (_, large) in zip(measure(1), measure(10), strict=True):
             print_row(
                 name, *(f"{c.seconds:.1f} s, {c.peak_bytes / 1e9:.1f} GB" for c in (small, large))

@@ -8,11 +8,11 @@ from contextlib import chdir
 from benchmarks.pipeline import run_dvc, settings_parser, study
 from benchmarks.plain.models import last_loss
 from benchmarks.timing import HEADER, plain, print_header, print_pair, product, timed
+from benchmarks.workspace import PAPER
 from spgd.study.plan import Study, read_study
 from spgd.study.rounds import task_cells
 
 PUBLISHED = ("functions", "moons", "ablation", "tabular", "completion")
-PAPER = {"profile": "paper", "images.seeds": [], "device": "cpu"}
 
 
 def compare(title: str, planned: Study, name: str) -> None:
@@ -24,7 +24,7 @@ def compare(title: str, planned: Study, name: str) -> None:
 
 if __name__ == "__main__":
     options = settings_parser(__doc__).parse_args()
-    with study(PAPER | dict(options.changes)) as root:
+    with study(PAPER | {"device": "cpu"} | dict(options.changes)) as root:
         run_dvc(root, "repro", "prepare")
         print_header(*HEADER)
         with chdir(root):

@@ -17,13 +17,12 @@ import pandas as pd
 from benchmarks import custom
 from benchmarks.pipeline import Cost, run_dvc, settings_parser, study
 from benchmarks.timing import print_header, print_row
-from benchmarks.workspace import ROOT, change_params
+from benchmarks.workspace import PAPER, ROOT, change_params
 from spgd import paths
 from spgd.running.workers import usable_cores
 from spgd.store.cells import Store
 
 OLD_RELEASE = "b6771ff"
-PAPER = {"profile": "paper", "images.seeds": []}
 PUBLISHED_CELLS = PAPER | {
     "testbeds": ["moons", "tabular", "completion"],
     "controls.noise_floor": "none",

@@ -14,6 +14,7 @@ from spgd.study.planner import plan_study
 from spgd.study.prepared import write_prepared
 
 ROOT = Path(__file__).parent.parent
+PAPER = {"profile": "paper", "images.seeds": []}
 SOURCES = [
     "spgd",
     "stages",

@@ -21,14 +21,15 @@ from spgd.store.files import write_bytes
 from spgd.study.plan import read_study
 
 
-def draw(name: str, drawing: Callable[[], Figure | None], rests_on: str, slot: Slot) -> None:
+def draw(name: str, drawing: Callable[[], Figure | None], rests_on: str | None, slot: Slot) -> None:
+    """`rests_on` is a hash of all that the figure shows, if it is worth storing."""
+
     def files() -> Arrays:
         contents = rendered(figure) if (figure := drawing()) else {}
         return {suffix: np.frombuffer(each, np.uint8) for suffix, each in contents.items()}
 
-    for suffix, content in (
-        derived(Store(), name, rests_on, files) if rests_on else files()
-    ).items():
+    found = derived(Store(), name, rests_on, files) if rests_on else files()
+    for suffix, content in found.items():
         write_bytes(paths.FIGURES / f"{name}{suffix}", content.tobytes())
 
 
@@ -36,7 +37,7 @@ def main() -> None:
     study, metrics, landscapes = read_study(), read_metrics(), read_groups(paths.LANDSCAPES)
     labels = Labels.of(study)
     jobs = [
-        Job(name, partial(draw, name, partial(drawing, study, metrics), ""))
+        Job(name, partial(draw, name, partial(drawing, study, metrics), None))
         for name, drawing in STUDY_FIGURES.items()
     ]
     for testbed in study.testbeds.values():

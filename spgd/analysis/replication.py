@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from spgd.verdicts.family import ALPHA
 
@@ -74,16 +74,18 @@ def _same_value(row: Any, values: pd.Series) -> tuple[float, bool]:
 
 
 def _same_rate(row: Any, values: pd.Series) -> tuple[float, bool]:
+    from scipy.stats import fisher_exact  # It takes a second, and few studies get here.
+
     ours = int(values.sum())
     counts = [[ours, len(values) - ours], [int(row.value), row.n - int(row.value)]]
-    return ours, stats.fisher_exact(counts).pvalue >= ALPHA
+    return ours, fisher_exact(counts).pvalue >= ALPHA
 
 
 def _within_noise(row: Any, values: pd.Series) -> tuple[float, bool]:
     """Two-sample t interval, widened by the published rounding. One sd stands in for the other."""
     ours_sd, their_sd = pd.Series([values.std(), row.sd]).ffill().bfill().fillna(0)
     error = np.sqrt(ours_sd**2 / len(values) + their_sd**2 / row.n)
-    margin = stats.t.ppf(1 - ALPHA / 2, len(values) + row.n - 2) * error + 0.5 * 10.0**-row.decimals
+    margin = stdtrit(len(values) + row.n - 2, 1 - ALPHA / 2) * error + 0.5 * 10.0**-row.decimals
     return values.mean(), abs(values.mean() - row.value) <= margin
 
 

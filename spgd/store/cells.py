@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -135,13 +135,18 @@ def _read(file: Path) -> Result | None:
         content = file.read_bytes()
         if len(content) > 4 and zlib.crc32(memoryview(content)[4:]).to_bytes(4) == content[:4]:
             end = content.index(b"\n", 4)
-            provenance, sources, fields = json.loads(content[4:end])
-            layout = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in fields])
-            record = np.ndarray(1, layout, content, end + 1)
-            traces = {name: record[name][0, ...] for name, *_ in fields}
-            return Result(traces, Origin(provenance, sources))
+            origin, layout = _parsed(content[4:end])
+            record = np.ndarray((), layout, content, end + 1)
+            return Result({name: record[name] for name in layout.names or ()}, origin)
         file.unlink()  # Damaged by a power cut.
     return None
+
+
+@lru_cache(maxsize=1024)  # The seeds of a run share one.
+def _parsed(header: bytes) -> tuple[Origin, np.dtype]:
+    provenance, sources, fields = json.loads(header)
+    layout = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in fields])
+    return Origin(provenance, sources), layout
 
 
 def _suits(cell: Cell, result: Result) -> bool:

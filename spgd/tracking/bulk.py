@@ -1,9 +1,10 @@
-"""Writing many runs straight into the embedded database, twenty times faster than MLflow's client.
+"""Writing and reading many runs straight in SQLite, over ten times faster than MLflow's client.
 
-The rows are those that the client would write, as a test checks. A database with other columns
-than these is left to the client.
+The rows are those that the client would write or read, as tests check. A database with other
+columns than these is left to the client.
 """
 
+import math
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from uuid import uuid4
 
 from mlflow.entities import Experiment
 
-from spgd.tracking.run import ENDED, KEY_TAG, Record
+from spgd.tracking.run import ENDED, KEY_TAG, Logged, Record
 
 _COLUMNS = {
     "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time "
@@ -31,7 +32,7 @@ def add_finished_runs(
 ) -> dict[str, str]:
     """Add the new records that have no artifacts, all or none. Return the finished runs by key."""
     with closing(sqlite3.connect(database, timeout=60)) as store, store:
-        if not all(_has_known_columns(store, table) for table in _COLUMNS):
+        if not _has_known_columns(store):
             return {}
         store.execute("PRAGMA cache_size = -200000")  # 200 MB, for the indexes.
         query = """SELECT value, run_uuid, status FROM runs JOIN tags USING (run_uuid)
@@ -54,15 +55,41 @@ def add_finished_runs(
         return finished
 
 
+def read_runs(database: Path, experiment_id: str) -> list[Logged] | None:
+    """Those that are not deleted, the newest first."""
+    chosen = "WHERE experiment_id = ? AND lifecycle_stage = 'active'"
+    with closing(sqlite3.connect(database, timeout=60)) as store:
+        if not _has_known_columns(store):
+            return None
+        store.execute("BEGIN")  # So that all tables are seen at one moment.
+
+        def rows(columns: str, table: str = "") -> sqlite3.Cursor:
+            source = f"runs JOIN {table} USING (run_uuid)" if table else "runs"
+            order = "" if table else "ORDER BY start_time DESC, run_uuid"
+            query = f"SELECT run_uuid, {columns} FROM {source} {chosen} {order}"
+            return store.execute(query, (experiment_id,))
+
+        runs = {run: Logged(name, status, {}, {}, {}) for run, name, status in rows("name, status")}
+        for table in ("params", "tags"):
+            for run, key, value in rows("key, value", table):
+                getattr(runs[run], table)[key] = value
+        for run, key, value, is_nan in rows("key, value, is_nan", "latest_metrics"):
+            runs[run].metrics[key] = math.nan if is_nan else value
+        return list(runs.values())
+
+
 def _neighbouring_ids() -> Iterator[str]:
     """With random ones, each run would rewrite pages all over the indexes."""
     prefix = uuid4().hex[:24]
     return (f"{prefix}{number:08x}" for number in count())
 
 
-def _has_known_columns(store: sqlite3.Connection, table: str) -> bool:
-    names = {name for (name,) in store.execute("SELECT name FROM pragma_table_info(?)", (table,))}
-    return names == set(_COLUMNS[table].split())
+def _has_known_columns(store: sqlite3.Connection) -> bool:
+    query = "SELECT name FROM pragma_table_info(?)"
+    return all(
+        {name for (name,) in store.execute(query, (table,))} == set(columns.split())
+        for table, columns in _COLUMNS.items()
+    )
 
 
 def _rows(

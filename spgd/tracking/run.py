@@ -1,4 +1,4 @@
-"""A run as it is handed to the store."""
+"""A run as it is handed to the store, and as it comes back."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spgd.study.cell import TUNED
 
@@ -58,6 +58,16 @@ class Record:
     @property
     def milliseconds(self) -> int:
         return math.ceil(1000 * self.seconds)
+
+
+class Logged(NamedTuple):
+    """A run as it is read back, with the last value of each metric."""
+
+    name: str
+    status: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    metrics: dict[str, float]
 
 
 def mlflow_keys(names: Iterable[str]) -> dict[str, str]:

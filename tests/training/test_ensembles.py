@@ -150,6 +150,15 @@ def test_that_holds_for_any_optimizer_and_recipe(optimizer):
     assert_trains_as_alone(wine("dropout", optimizer, clip=0.1, schedule="cosine"))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("optimizer", ["spgd", "lamb"])
+@pytest.mark.parametrize("model", ["dropout", "batch_norm", "convolution"])
+def test_a_stack_on_the_gpu_follows_the_cpu(model, optimizer):
+    cells = wine(model, optimizer, batch_size=32)
+    gpu = train_cells([replace(cell, task=replace(cell.task, device="cuda")) for cell in cells])
+    np.testing.assert_allclose(gpu["loss"], train_cells(cells)["loss"], rtol=5e-3)
+
+
 @pytest.mark.parametrize("model", ALONE)
 def test_a_model_that_a_stack_would_change_trains_one_seed_at_a_time(model):
     cells = wine(model)

@@ -14,7 +14,9 @@ from mlflow import MlflowClient
 
 import spgd
 from spgd import cli
+from spgd.tracking.bulk import read_runs
 from spgd.tracking.location import sqlite_uri
+from spgd.tracking.reading import searched_runs
 from spgd.verdicts import frames
 
 OPTIONS = ["--candidate=mine", "--metric=loss", "--better=lower"]
@@ -121,6 +123,22 @@ def test_mlflow_runs_are_read_by_the_names_of_their_parameters(results, command,
         command("--experiment=mine")
     with pytest.raises(SystemExit, match="no MLflow experiment 'other'; there are: mine"):
         command("--experiment=other")
+
+
+def test_runs_are_read_from_sqlite_as_mlflows_client_reads_them():
+    client = MlflowClient(sqlite_uri(database := Path("theirs.db").absolute()))
+    experiment = client.create_experiment("mine")
+    client.create_run(client.create_experiment("other"))
+    for number, loss in enumerate([0.5, nan, inf, -inf, 2]):
+        run = client.create_run(experiment, start_time=number // 2, tags={"é": "'"}).info.run_id
+        client.log_param(run, "seed", number)
+        client.log_metric(run, "loss", loss, step=3)
+        client.log_metric(run, "loss", 9, step=1)
+        client.set_terminated(run, "KILLED" if number else "FINISHED")
+    client.delete_run(run)
+    ours, theirs = read_runs(database, experiment), searched_runs(client, experiment)
+    assert len(ours) == 4
+    np.testing.assert_equal(ours, theirs)
 
 
 @pytest.mark.parametrize(
