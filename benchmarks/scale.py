@@ -67,6 +67,8 @@ def files(tenths: int) -> Costs:
     rng, rows = np.random.default_rng(0), 100_000 * tenths
     table = pd.DataFrame(rng.standard_normal((rows, 18)).round(4)).add_prefix("x")
     table[["kind", "label"]] = rng.choice(["north", "south", "east"], (rows, 2))
+    wide = pd.DataFrame(rng.standard_normal((200, 1000 * tenths)).round(4)).add_prefix("x")
+    wide = wide.assign(label=wide.index % 2)
     sizes = {"user": 50_000, "item": 10_000, "rating": 5}
     ratings = pd.DataFrame(
         {name: rng.integers(size, size=5 * rows) for name, size in sizes.items()}
@@ -88,6 +90,7 @@ def files(tenths: int) -> Costs:
     for title, name, write, changes in (
         ("1,000,000 rows of CSV", "t.csv", partial(table.to_csv, index=False), tabular("t.csv")),
         ("1,000,000 rows of Parquet", "t.parquet", table.to_parquet, tabular("t.parquet")),
+        ("10,000 columns of CSV", "t.csv", partial(wide.to_csv, index=False), tabular("t.csv")),
         ("5,000,000 ratings", "r.csv", partial(ratings.to_csv, index=False), matrix),
         ("50,000 PNG files", "i", write_images, images),
     ):

@@ -43,7 +43,7 @@ def split_table(
     """
     features = table.iloc[:, :-1].drop(columns=["split", "groups"], errors="ignore")
     target = table.iloc[:, -1].to_numpy()
-    labels = None if regression else np.unique(target, return_inverse=True)[1]
+    labels = None if regression else table.iloc[:, -1].factorize(sort=True)[0]
     train, test = _table_rows(table, labels, test_share, seed)
     numeric = make_pipeline(SimpleImputer(strategy="mean"), StandardScaler())
     categorical = make_pipeline(

@@ -56,14 +56,19 @@ def match_column(names: list[str], name: str | int) -> str:
 
 def looks_like_header(names: list[str], body: pd.DataFrame) -> bool | None:
     """Whether a row has mostly words above numbers, or words that never recur. None: unclear."""
+    sample = body.iloc[:SAMPLED_ROWS, : len(names)].to_numpy(object)
+    cells = pd.Series([*names, *sample.ravel()], dtype=str)  # All at once, for wide tables.
+    known, numeric = (
+        each.to_numpy().reshape(-1, len(names))
+        for each in (cells.notna() & ~cells.isin(MISSING), _are_numbers(cells))
+    )
     above_numbers, recurs = [], []
     for place, name in enumerate(names):
-        column = body.iloc[:SAMPLED_ROWS, place].dropna().astype(str)
-        if name not in MISSING and len(column := column[~column.isin(MISSING)]):
-            if _are_numbers(column).mean() > 0.9:
-                above_numbers.append(not _are_numbers(pd.Series([name])).all())
-            elif column.nunique() < len(column) / 2:
-                recurs.append((column == name).any())
+        if known[0, place] and len(column := sample[known[1:, place], place]):
+            if numeric[1:, place][known[1:, place]].mean() > 0.9:
+                above_numbers.append(not numeric[0, place])
+            elif len(set(column)) < len(column) / 2:
+                recurs.append(name in column)
     if not above_numbers:
         return sum(recurs) <= len(recurs) / 2
     return None if 0 < sum(above_numbers) <= len(above_numbers) / 2 else any(above_numbers)

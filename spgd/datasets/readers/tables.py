@@ -113,7 +113,7 @@ def with_test_rows(
             each.reindex(columns=names, fill_value=train.attrs["absent"]) for each in (train, test)
         )
     train, test = (each.loc[:, each.columns != ""] for each in (train, test))
-    test = test.rename(columns={match_column(list(test), name): name for name in train})
+    test = test.rename(columns={match_column(list(test), n): n for n in train if n not in test})
     if absent := [n for n in train if n not in test and n not in options["drop"]]:
         raise Unusable(f"lacks these columns of the training file: {listing(absent)}")
     if not train.columns.equals(test.columns):

@@ -1,6 +1,7 @@
 """What the text in a column stands for: missing values, numbers or categories."""
 
 import re
+from itertools import accumulate, pairwise
 
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
@@ -29,11 +30,10 @@ def interpret(frame: pd.DataFrame, options: Options) -> list[pd.Series]:
         if not (is_numeric_dtype(column) or declared[place])
         and column.name not in options.get("categorical", [])
     }
-    readings = {
-        place: {mark: numbers(text, mark) for mark in _GROUPING} for place, text in texts.items()
-    }
+    readings = dict(zip(texts, _readings(list(texts.values())), strict=True))
+    mark = options.get("decimal") or _mark(readings)
     for place, reading in readings.items():
-        columns[place] = _parse(texts[place], reading, options.get("decimal") or _mark(readings))
+        columns[place] = _parse(texts[place], reading, mark)
     return [
         column.astype(str) if column.name in options.get("categorical", []) else column
         for column in columns
@@ -42,7 +42,24 @@ def interpret(frame: pd.DataFrame, options: Options) -> list[pd.Series]:
 
 def numbers(text: pd.Series, decimal: str) -> pd.Series:
     """Each distinct value as a number, written with that decimal mark; NaN if it is none."""
-    distinct = pd.Series(text.dropna().unique(), dtype=str)
+    return _as_numbers(_distinct(text), decimal)
+
+
+def _readings(texts: list[pd.Series]) -> list[dict[str, pd.Series]]:
+    """Each column's `numbers` by either mark. All go at once, since a call takes milliseconds."""
+    if not (distinct := list(map(_distinct, texts))):
+        return []
+    joined = pd.concat(distinct, ignore_index=True)
+    values = {mark: _as_numbers(joined, mark) for mark in _GROUPING}
+    bounds = pairwise(accumulate(map(len, distinct), initial=0))
+    return [{mark: each.iloc[a:b] for mark, each in values.items()} for a, b in bounds]
+
+
+def _distinct(text: pd.Series) -> pd.Series:
+    return pd.Series(text.dropna().unique(), dtype=str)
+
+
+def _as_numbers(distinct: pd.Series, decimal: str) -> pd.Series:
     bare = distinct.str.strip(_UNITS).str.replace("−", "-")
     for negative in (rf"^\([{_UNITS}]*(.+)\)$", rf"^-[{_UNITS}]+(.+)$"):  # ($5) and -$5
         bare = bare.str.replace(negative, r"-\1", regex=True)
@@ -81,9 +98,9 @@ def _parse(text: pd.Series, reading: dict[str, pd.Series], mark: str | None) -> 
                 "decimals or thousands; set decimal to ',' or '.'"
             )
     if fitting:
-        return text.map(fitting.get(mark or ".", next(iter(fitting.values())))).astype(float)
+        return _each_row(text, fitting.get(mark or ".", next(iter(fitting.values()))))
     values = max(reading.values(), key=pd.Series.count)
-    share = text.map(values).count() / text.count()
+    share = _each_row(text, values).count() / text.count()
     if values.count() > 2 and share > 0.5 and not (share < 0.9 and _are_codes(values)):
         raise Unusable(
             f"has {values.index[values.isna()][0][:40]!r} among the numbers of the column "
@@ -91,6 +108,12 @@ def _parse(text: pd.Series, reading: dict[str, pd.Series], mark: str | None) -> 
             "categorical or drop"
         )
     return text
+
+
+def _each_row(text: pd.Series, values: pd.Series) -> pd.Series:
+    """`text.map(values)` for what `numbers` gives, which is in the order of `factorize`."""
+    by_row = values.array.take(text.factorize()[0], allow_fill=True)
+    return pd.Series(by_row, text.index, float, text.name)
 
 
 def _are_codes(values: pd.Series) -> bool:
