@@ -72,7 +72,8 @@ class _Trial:
         for param, x in zip(self.params, weights, strict=True):
             gradient = x + 0.6 * torch.sin(3 * x)
             param.grad = None
-            param.backward(gradient.to_sparse(1) if self.sparse else gradient)
+            if param.requires_grad:
+                param.backward(gradient.to_sparse(1) if self.sparse else gradient)
         if self.planned.create_graph:
             attach_graph(self.params, lambda vector: vector)
         return torch.stack(

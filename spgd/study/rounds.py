@@ -33,6 +33,7 @@ from spgd.study.cell import (
 )
 from spgd.study.outcome import has_diverged, milestones, outcome
 from spgd.study.plan import PlannedTestbed, Study
+from spgd.study.recipe import Recipe
 from spgd.study.tuning import Search
 from spgd.training.data import parts
 from spgd.training.stacks import MOST_INSTANCES
@@ -107,7 +108,7 @@ class TaskCells:
             return self.made[asked]
         task, testbed, recipe = self.task, self.testbed, replace(self.task.recipe, **changes)
         optimizer = replace(testbed.methods[name], arguments=arguments or task.arguments[name])
-        shown, width = bool(task.problem and not variant), self._width(optimizer, variant)
+        shown, width = bool(task.problem and not variant), self._width(optimizer, variant, recipe)
         self.made[asked] = [
             Cell(
                 task=task,
@@ -143,13 +144,15 @@ class TaskCells:
         ]
         return {column: np.concatenate([each[column] for each in records]) for column in records[0]}
 
-    def _width(self, optimizer: Optimizer, variant: str) -> int:
+    def _width(self, optimizer: Optimizer, variant: str, recipe: Recipe) -> int:
         # An instance that evaluates again could disturb the other seeds, unless the loss is pure.
         pure = self.task.pure or self._stacking.get("pure")
         limits = {"none": 1, "seeds": MOST_INSTANCES if pure else 1}
         width = self._stacking["width"]
         if variant.startswith(TRIAL) and self.testbed.trial_seeds:  # No more will ever join them.
             width = min(width, len(self.testbed.trial_seeds))
+        if recipe.validation_share and "row_groups" in self._shapes:
+            return 1  # Whole groups are held out, so each seed has another number of rows.
         return min(width, limits.get(optimizer.stacking, width))
 
     @property
@@ -239,7 +242,7 @@ class TaskCells:
     def _validation_share(self) -> float | None:
         if (validation := self.testbed.validation) == "none":
             return None
-        names = self._data(self.testbed.settings["seeds"][0]).shapes
+        names = self._shapes
         train, val, test = (parts(names, part) for part in ("train", "val", "test"))
         if test and test <= (val or (train if validation == "random" else set())):
             return self.study.tuning["validation_share"]
@@ -260,6 +263,10 @@ class TaskCells:
             f"tuning.tasks: {self.task.name} is judged on {self.testbed.compared[0]}, and has no "
             f"validation part to tune on; {remedy} in its Settings"
         )
+
+    @property
+    def _shapes(self) -> dict[str, list[int]]:
+        return self._data(self.testbed.settings["seeds"][0]).shapes
 
     def _data(self, seed: int) -> Data:
         group = self.task.prepared.group(seed)

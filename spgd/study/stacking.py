@@ -17,6 +17,7 @@ from spgd.testbeds.core.problem import Problem
 from spgd.testbeds.core.testbed import Size
 from spgd.testbeds.core.trees import tensors_in
 from spgd.training.batches import batches
+from spgd.training.data import parts, validation_split
 from spgd.training.devices import seed_globally
 from spgd.training.drivers import may_have_hooks
 from spgd.training.outline import outline
@@ -106,13 +107,21 @@ def _try_ensemble(
     def build(*seeds: int) -> Any:
         return build_problem(kind, setup, [*seeds], [data[seed] for seed in seeds], _CPU)
 
-    first, test_rows = build(seeds[0]), len(data[seeds[0]]["test_y"])
-    if not (_suits_a_stack(first, setup) and _may_be_held(first, test_rows, batch_size, width)):
+    def may_be_held(arrays: Arrays) -> bool:
+        network: Any = build_problem(kind, setup, seeds[:1], [arrays], _CPU)
+        return _may_be_held(network, len(arrays["test_y"]), batch_size, width)
+
+    first, arrays = build(seeds[0]), data[seeds[0]]
+    in_trials = [validation_split(arrays, share=0)] if parts(arrays, "val") else []
+    if not (_suits_a_stack(first, setup) and all(map(may_be_held, [arrays, *in_trials]))):
         return {}
     structure = _structure(first)
     if any(_structure(build(seed)) != structure for seed in data):
         return {}
     ensemble = build(*seeds)
+    # A reference that torch does not know of would go on reading these, however faintly.
+    for weight in (weight for each in ensemble.networks for weight in each.weights):
+        weight.data = torch.full_like(weight, torch.nan)
     examples = outline([ensemble.train, ensemble.test])
     stacked = _first_step(ensemble, seeds, batch_size)
     if outline([ensemble.train, ensemble.test]) != examples:  # The model works in place on them.

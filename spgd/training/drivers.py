@@ -191,7 +191,9 @@ class _SeedRun:
         lanes = slice(self.lane, self.lane + 1) if self.stacked else None
         loss, gradients = own or _shares(measured, lanes)[0]
         for param, gradient in zip(self.params, gradients, strict=True):
-            if gradient is not None and self.stacked and may_have_hooks(param):
+            if self.stacked and not param.requires_grad:  # Its optimizer has frozen it.
+                param.grad = None
+            elif gradient is not None and self.stacked and may_have_hooks(param):
                 param.grad = None
                 param.backward(gradient)  # Autograd runs them, and is slower.
             else:

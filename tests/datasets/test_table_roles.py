@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import plan, settings
+from support import NO_CONTROLS, plan, settings, updated
 
 from spgd.datasets.sources import Access, fetch
 from spgd.errors import UserError
 from spgd.study.params import parse_params
-from spgd.training.data import validation_split
+from spgd.training.data import cell_data, validation_split
 
 ROWS = np.arange(60)
 TABLE = pd.DataFrame(
@@ -85,6 +85,21 @@ def test_groups_stay_together_in_the_test_split_and_in_tuning():
             assert ((len(train), len(test)), train & test) == (sizes, set())
         tested.add(tuple(arrays["row_groups"]))
     assert len(tested) == 3
+
+
+def test_tuning_trains_although_uneven_groups_leave_each_seed_other_rows():
+    sizes = np.random.default_rng(0).choice([3, 4], 40, p=[0.8, 0.2])
+    table = pd.DataFrame({"patient": np.repeat(np.arange(40), sizes)})
+    table = table.assign(x=np.sqrt(table.index + 0.5), label=table.index % 2)
+    entry = {"path": "t.csv", "target": "label", "groups": "patient"}
+    prepare(entry, table)
+    changes = {"tabular.datasets": [entry], "tabular.seeds": 5, "tabular.steps": 3}
+    changes |= {"optimizers": ["sgd"], "candidate": "sgd", "tuning.tasks": "all"}
+    _, update = updated("tabular", changes | NO_CONTROLS | {"tuning.trials": 5})
+    trials = [cell for cell in update.trained if cell.recipe.validation_share]
+    rows = {(cell.data.shapes["train_y"][0], len(cell_data(cell)["train_y"])) for cell in trials}
+    assert len(rows) > len(dict(rows))
+    assert not update.missing()
 
 
 @given(st.lists(st.integers(0, 6), min_size=2, max_size=40).filter(np.ptp), st.floats(0.05, 0.95))

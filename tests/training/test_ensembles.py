@@ -41,6 +41,12 @@ def tied(i, o):
     second.weight = first.weight
     return around(lambda: first, nn.Tanh, lambda: second)(i, o)
 
+def padded(i, o):
+    def look_up(m, x):  # The padding is looked up only once the weights have moved.
+        return x + m.table((m.table.weight[0, 0] != 1).long() + x.gt(0).long())[..., 0]
+    table = nn.Embedding(3, 1, padding_idx=-1, _weight=torch.tensor([[1.0], [0.5], [0.0]]))
+    return layer(look_up, lambda: {"table": table})(i, o)
+
 branching = layer(lambda m, x: x.relu() if x.mean() > 0 else x.tanh())
 noisy = layer(lambda m, x: x + 1e-9 * torch.randn_like(x))
 numpy_draw = layer(lambda m, x: x * (1 + 1e-9 * np.random.rand()))
@@ -65,6 +71,11 @@ rebound_buffer = layer(rebind, lambda: {"mean": nn.Buffer(torch.zeros(6))})
 
 def hooked(i, o):
     (model := plain(i, o))[0].weight.register_hook(lambda gradient: gradient.clamp(-9, 9))
+    return model
+
+def listed_weight(i, o):
+    model = layer(lambda m, x: x + 1e-9 * m.kept[0].sum())(i, o)
+    model[1].kept = [model[0].weight]
     return model
 
 def in_place(i, o): return nn.Sequential(Layer(lambda m, x: x.mul_(2)), nn.Linear(i, o))
@@ -93,7 +104,8 @@ class Settings(ModelTestbed):
     def datasets(self):
         x = torch.randn(400, 3)
         own, tensors = Rows(x, self.kind == "augmented"), TensorDataset(x[:, :2], x[:, 2:])
-        return random_split(tensors if self.kind == "tensors" else own, [100, 300])
+        train, test = random_split(tensors if self.kind == "tensors" else own, [100, 300])
+        return [train, *[Rows(x, True)] * self.kind.endswith("validation"), test]
 """
 SEEDS = [3, 0, 31]
 STACKED = [
@@ -105,10 +117,12 @@ STACKED = [
     "scalar",
     "random_buffer",
     "tied",
+    "padded",
 ]
 ALONE = [
     *("branching", "noisy", "numpy_draw", "rare_draw", "random_attribute", "last_seed_differs"),
     *("unused", "frozen", "test_dropout", "counting", "rebound_buffer", "hooked", "in_place"),
+    "listed_weight",
 ]
 
 
@@ -174,14 +188,14 @@ def test_a_seed_has_the_same_bits_in_any_company_and_after_a_stop(model):
         np.testing.assert_array_equal(alone[name], together[name][2], err_msg=name)
 
 
-@pytest.mark.parametrize("kind", ["tensors", "rows", "augmented"])
+@pytest.mark.parametrize("kind", ["tensors", "rows", "augmented", "augmented validation"])
 def test_data_sets_are_held_in_memory_unless_reading_draws_numbers(kind):
     Path("testbeds").mkdir()
     Path("testbeds/rows.py").write_text(DATASETS)
     block = {"kind": kind, "seeds": SEEDS, "steps": 12, "lr": 0.1, "batch_size": 16}
     changes = {"testbeds": ["rows"], "rows": block, "optimizers": ["sgd"], "candidate": "sgd"}
     cells = cells_of("rows", "sgd", NO_CONTROLS | changes)["rows"]
-    if kind == "augmented":
+    if kind.startswith("augmented"):
         assert cells[0].width == 1
     else:
         assert_trains_as_alone(cells)

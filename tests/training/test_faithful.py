@@ -35,6 +35,18 @@ class Sign(torch.optim.SGD):
             p.grad.sign_()
         super().step()
 
+class Freezing(torch.optim.SGD):
+    def step(self):
+        super().step()
+        self.param_groups[0]["params"][0].requires_grad_(False)
+
+class Dropping(torch.optim.SGD):
+    def step(self):
+        if hasattr(self, "has_stepped"):
+            self.param_groups[0]["params"][0].grad = None
+        super().step()
+        self.has_stepped = True
+
 class Clearing(torch.optim.SGD):
     def step(self, closure):
         self.zero_grad(set_to_none=False)
@@ -158,6 +170,14 @@ def test_a_schedule_is_refused_for_an_optimizer_that_would_not_follow_it(path):
     assert trained("tabular", "mine", WINE | own(path))["wine"]["finite"].all()
     with pytest.raises(UserError, match=r"schedule: (mine|Halving) ignores or sets the lr"):
         trained("tabular", "mine", WINE | own(path) | {"tabular.warmup": 0.1})
+
+
+def test_a_weight_that_its_optimizer_freezes_gets_no_gradient():
+    frozen, dropped = (
+        trained("tabular", "mine", WINE | own(f"more.py:{name}", arguments={"lr": 0.1}))["wine"]
+        for name in ("Freezing", "Dropping")
+    )
+    np.testing.assert_array_equal(frozen["loss"], dropped["loss"])
 
 
 @pytest.mark.parametrize("told", [True, False])

@@ -92,23 +92,25 @@ class Ensemble(Problem):
                 return functional_call(self.model, named, inputs, tie_weights=False)
 
             named = {name: state[place] for name, place in self.places.items()}
-            with _SeededDropout(self.seeds, self.step, lane):
+            with _AsIfAlone(self.seeds, self.step, lane):
                 return method(data, model)
 
         return vmap(one_seed, randomness="same")(self.lanes, [*self.weights, *buffers], data)
 
 
-class _SeededDropout(TorchFunctionMode):
-    """Gives each seed the masks that it would draw alone on a CPU."""
+class _AsIfAlone(TorchFunctionMode):
+    """Stands in for the functions that `vmap` would give another meaning."""
 
     def __init__(self, seeds: Sequence[int], step: int, lane: Tensor) -> None:
         super().__init__()
         self.seeds, self.step, self.lane = seeds, step, lane
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (self._dropout if func is functional.dropout else func)(*args, **kwargs or {})
+        own: dict[Any, Any] = {functional.dropout: self._dropout, functional.embedding: _embedding}
+        return own.get(func, func)(*args, **kwargs or {})
 
     def _dropout(self, x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+        """With the masks that each seed would draw alone on a CPU."""
         if not (training and p):
             return x
         masks = torch.empty(len(self.seeds), *x.shape, dtype=x.dtype)
@@ -120,3 +122,11 @@ class _SeededDropout(TorchFunctionMode):
     @cached_property
     def _streams(self) -> list[torch.Generator]:
         return [stream(seed, "dropout", self.step) for seed in self.seeds]
+
+
+def _embedding(indices: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:
+    """Under `vmap`, torch keeps the gradient from the padding of the first seed only."""
+    rows = functional.embedding(indices, weight, **options)
+    if padding_idx is None:
+        return rows
+    return rows.detach().where((indices == padding_idx % len(weight))[..., None], rows)
