@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.timing import print_header, print_row, timed
+from benchmarks.timing import plain, print_header, print_row, timed
 from benchmarks.workspace import planned
 from spgd.datasets.catalog import CATALOG
 from spgd.datasets.sources import Access, fetch
@@ -40,8 +40,8 @@ CHANGES = {
 TEST_BATCHES = 200
 
 
-def plain(cell: Cell) -> list[float]:
-    """In float32 with all threads, and scored once, on random batches."""
+def plain_cell(cell: Cell) -> float:
+    """In float32, and scored once, on random batches."""
     setup, data = cell.task.setup, cell_data(cell)
     train, test = (torch.from_numpy(data[part]).long() for part in ("train_y", "test_y"))
     context, shape = setup["context"], {name: setup[name] for name in ("layers", "heads", "width")}
@@ -64,7 +64,7 @@ def plain(cell: Cell) -> list[float]:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     with torch.no_grad():
-        return [float(np.mean([loss(test) for _ in range(TEST_BATCHES)]))]
+        return float(np.mean([loss(test) for _ in range(TEST_BATCHES)]))
 
 
 def product(cells: list[Cell]) -> list[float]:
@@ -83,7 +83,7 @@ if __name__ == "__main__":
         cells = task_cells(study, study.testbeds["language"])[0].cells("adamw")
         print_header("Training", "Cells", "For each", "Test loss")
         for name, (seconds, losses) in (
-            ("Plain loop", timed(plain, cells[0])),
+            ("Plain loop", timed(plain, plain_cell, cells)),
             ("spgd", timed(product, cells)),
         ):
             each = f"{seconds / len(losses):.1f} s"

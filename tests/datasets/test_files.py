@@ -1,4 +1,4 @@
-"""Tables and ratings as people save them."""
+"""Tables as people save them."""
 
 import gzip
 import re
@@ -13,7 +13,6 @@ from sklearn.datasets import dump_svmlight_file
 from support import REAL_DATA, needs_real_data
 
 from spgd.datasets.catalog import CATALOG
-from spgd.datasets.entries import dataset_of
 from spgd.datasets.sources import Access, fetch
 from spgd.datasets.splits import split_table
 from spgd.errors import UserError
@@ -30,27 +29,6 @@ TABLE = pd.DataFrame(
 TABLE.loc[[3, 9], "weight"] = TABLE.loc[5, "town"] = np.nan
 CLEAN = TABLE.to_csv(index=False)
 GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
-
-
-@pytest.fixture
-def read(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def read(content, name="my [1] table*.csv", kind="table", **options):
-        if callable(content):
-            content(name)
-        else:
-            (tmp_path / name).write_bytes(
-                content if isinstance(content, bytes) else content.encode()
-            )
-        entry = {"path": name} | ({"target": "sold"} if kind == "table" else {}) | options
-        dataset = dataset_of(
-            {key: value for key, value in entry.items() if value is not None}, kind
-        )
-        understood = fetch(dataset, Access(), dataset.path)
-        return (pd.read_parquet if kind == "table" else np.load)(dataset.path), understood
-
-    return read
 
 
 def assert_is_the_table(table):
@@ -281,64 +259,6 @@ def test_a_table_too_wide_after_one_hot_coding_is_refused(read):
     codes = pd.DataFrame({"code": [f"c{n // 2}" for n in range(42_000)], "sold": [0, 1] * 21_000})
     with pytest.raises(UserError, match="21,000 of them from 'code'"):
         read(codes.to_csv(index=False))
-
-
-RATINGS = pd.DataFrame(
-    [(f"u{n // 5}", 10 ** (n % 5), n % 9 / 2 + 0.5, 880_000_000 + n) for n in range(25)],
-    columns=["userId", "movieId", "rating", "timestamp"],
-)
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "options"),
-    [
-        ("r.csv", RATINGS.to_csv(), {}),
-        (
-            "r.csv",
-            "My ratings\n" + RATINGS.iloc[:, ::-1].to_csv(index=False, sep=";", decimal=","),
-            {},
-        ),
-        ("u.data", RATINGS.to_csv(index=False, header=False, sep="\t"), {}),
-        ("r.txt", RATINGS.to_csv(index=False, header=False, sep=" "), {}),
-        ("r.txt", RATINGS.to_csv(index=False, header=False).replace(",", "::"), {}),
-        (
-            "r.csv",
-            RATINGS.iloc[:, ::-1].to_csv(index=False, header=False),
-            {"user": -1, "item": 2, "rating": 1},
-        ),
-        ("r.csv", pd.concat([RATINGS[6:8].assign(rating=1), RATINGS]).to_csv(index=False), {}),
-        ("r.dat", RATINGS.to_csv(index=False, header=False).replace(",", "::"), {}),
-        (
-            "r.csv",
-            RATINGS.set_axis([*"abcd"], axis=1).to_csv(),
-            {"user": "a", "item": "b", "rating": "c"},
-        ),
-    ],
-    ids=range(9),
-)
-def test_ratings_may_have_any_ids_and_layout(read, name, content, options):
-    arrays, understood = read(content, name, "matrix", **options)
-    expected = {
-        "rows": np.arange(25) // 5,
-        "columns": np.arange(25) % 5,
-        "values": RATINGS["rating"],
-    }
-    np.testing.assert_equal(dict(arrays), {key: np.array(each) for key, each in expected.items()})
-    assert re.fullmatch(
-        r"25 ratings \(.+\) from 0.5 to 4.5, by 5 users .+ of 5 items .+", understood
-    )
-
-
-@pytest.mark.parametrize(
-    ("ratings", "cause"),
-    [
-        (RATINGS.replace(1.0, np.nan).assign(movieId=range(2, 27)), "has no rating in 3 rows"),
-        (RATINGS.set_axis([*"abcd"], axis=1), "has the columns a, b, c, d; name three"),
-    ],
-)
-def test_ratings_that_cannot_work_are_named(read, ratings, cause):
-    with pytest.raises(UserError, match=rf"^r\.csv {cause}"):
-        read(ratings.to_csv(index=False), "r.csv", "matrix")
 
 
 @needs_real_data
