@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from spgd.testbeds import completion
 from spgd.training import devices
 
 READS_A_VALUE = {"_local_scalar_dense", "item", "nonzero", "masked_select", "equal", "is_nonzero"}
@@ -56,6 +57,7 @@ def standing_in(monkeypatch):
     stream = SimpleNamespace(wait_stream=lambda other: None, device="cpu")
     monkeypatch.setattr(devices, "records_graphs", lambda device: True)
     monkeypatch.setattr(Graph, "replays", 0)
+    monkeypatch.setattr(completion, "suits_sparse_kernel", lambda factor: False)
     stand_ins = {"CUDAGraph": Graph, "graph": Graph.capture, "stream": nullcontext}
     stand_ins |= dict.fromkeys(["Stream", "current_stream"], lambda: stream)
     stand_ins |= dict.fromkeys(["get_sync_debug_mode", "set_sync_debug_mode"], lambda *mode: 0)

@@ -82,7 +82,7 @@ def table(rows: int, classes: int = 5) -> Sample:
 
 def matrix(entries: int) -> Sample:
     rng = np.random.default_rng(0)
-    places = rng.integers(1000, size=(entries + 100, 2))
+    places = np.stack(np.divmod(rng.choice(1000**2, entries + 100, replace=False), 1000), axis=1)
     arrays = _split(places, rng.standard_normal(len(places), np.float32), entries)
     setup = {"steps": 1000, "rank": 5, "init_std": 0.01, "ridge": 0.05}
     settings = {"lr": 10, "adam_lr": 0.005, "amp": 0.01, "iter_p": 5, "n_p": 8}

@@ -1,7 +1,9 @@
 """Low-rank matrix completion. It starts next to the saddle point U = V = 0."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,8 +18,8 @@ from spgd.study.rules import NonNegative, Positive, Share, Steps, data_entry, in
 from spgd.testbeds.core.problem import LossAndGradient, Problem, stack, stack_weights
 from spgd.testbeds.core.testbed import Hyperparameters, Task, Testbed
 
-SCORED_AT_ONCE = 10_000_000
-"""Entries times points."""
+VECTOR = 16
+"""The floats in a CPU's widest register. A dot product of fewer takes ten times as long."""
 
 Batch = tuple[Tensor, Tensor]
 """The places and values of some entries."""
@@ -30,22 +32,26 @@ class Entries:
         self.cells = len(places)
         blocks = torch.arange(self.cells, device=places.device)[:, None]
         rows, columns = ((places[..., axis] + blocks * shape[axis]).flatten() for axis in (0, 1))
-        self.rows, by_row = rows.sort(stable=True)
-        self.columns, self.values = columns[by_row], values.flatten()[by_row]
+        self.shape = height, width = self.cells * shape[0], self.cells * shape[1]
+        by_row = (rows * width + columns).argsort(stable=True)
+        self.rows, self.columns = rows[by_row], columns[by_row]
+        self.values = values.flatten()[by_row]
         sorted_columns, self.by_column = self.columns.sort(stable=True)
         self.rows_by_column = self.rows[self.by_column]
-        height, width = (self.cells * size for size in shape)
         self.row_starts = _starts(self.rows, height)
         self.column_starts = _starts(sorted_columns, width)
 
     def errors(self, left: Tensor, right: Tensor) -> Tensor:
-        """UVᵀ minus the known entries, as [seed, entry], and any further axis of the factors."""
-        points = left.shape[3:]
-        errors = -self.values.view(-1, *[1] * len(points)).expand(-1, *points)
-        factors = (each.flatten(0, 1).transpose(0, 1).contiguous() for each in (left, right))
-        for u, v in zip(*map(torch.unbind, factors), strict=True):
-            errors.addcmul_(u.index_select(0, self.rows), v.index_select(0, self.columns))
-        return errors.unflatten(0, (self.cells, -1))
+        """UVᵀ minus the known entries, as [seed, entry]."""
+        left, right = left.flatten(0, 1), right.flatten(0, 1)
+        if suits_sparse_kernel(left):
+            u, v = (functional.pad(each, (0, -each.shape[1] % VECTOR)) for each in (left, right))
+            errors = torch.sparse.sampled_addmm(self._matrix, u, v.T, beta=-1).values()
+        else:
+            errors = -self.values
+            for u, v in zip(left.T.contiguous(), right.T.contiguous(), strict=True):
+                errors.addcmul_(u.index_select(0, self.rows), v.index_select(0, self.columns))
+        return errors.view(self.cells, -1)
 
     def products(self, errors: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         """EV and EᵀU for the sparse matrix E of `errors`, where autograd would scatter slowly."""
@@ -57,6 +63,17 @@ class Entries:
                 right
             ),
         )
+
+    @cached_property
+    def _matrix(self) -> Tensor:
+        starts = functional.pad(self.row_starts, (0, 1), value=len(self.values))
+        with warnings.catch_warnings(action="ignore"):  # That the format is in beta.
+            return torch.sparse_csr_tensor(starts, self.columns, self.values, self.shape)
+
+
+def suits_sparse_kernel(factor: Tensor) -> bool:
+    """It is three times as fast, but has no second derivative, and is untried in a CUDA graph."""
+    return factor.is_cpu and not (torch.is_grad_enabled() and factor.requires_grad)
 
 
 def _mean_square(errors: Tensor) -> Tensor:
@@ -108,18 +125,10 @@ class Factorisation(Problem):
         return self._penalty(*self.weights)
 
     def objective_at(self, batch: Batch | None, points: Tensor) -> Tensor:
-        """With the points along the last axis, one look-up of an entry's factors serves several."""
-        entries, parts = self._entries(batch), [each[0].numel() for each in self.weights]
-        objectives = []
-        for some in points.split(max(1, SCORED_AT_ONCE // len(entries.values))):
-            left, right = (
-                part.unflatten(1, weight.shape[1:])
-                for part, weight in zip(
-                    some.movedim(0, 2).split(parts, 1), self.weights, strict=True
-                )
-            )
-            objectives += [_mean_square(entries.errors(left, right)) + self._penalty(left, right)]
-        return torch.cat(objectives, dim=1).T
+        """A minibatch is sorted once for all points."""
+        entries, (_, height, rank) = self._entries(batch), self.weights[0].shape
+        factors = (each.unflatten(1, (-1, rank)).tensor_split([height], 1) for each in points)
+        return torch.stack([_mean_square(entries.errors(*f)) + self._penalty(*f) for f in factors])
 
     def loss_and_gradient(self, batch: Batch | None) -> LossAndGradient:
         errors = (entries := self._entries(batch)).errors(*self.weights)

@@ -47,8 +47,11 @@ def assert_same_traces(ours, expected, **tolerance):
 @pytest.mark.parametrize("optimizer", ["adam", "spgd", "muon"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_replayed_steps_equal_eager_ones(monkeypatch, capsys, name, optimizer):
-    eager = train(name, optimizer)
     standing_in(monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "records_graphs", lambda device: False)
+        eager = train(name, optimizer)
+    assert not Graph.replays
     assert_same_traces(train(name, optimizer), eager, rtol=0)
     assert Graph.replays >= 4
     assert not capsys.readouterr().err

@@ -128,15 +128,16 @@ def test_written_gradients_match_autograd(name, more):
 
 
 @pytest.mark.usefixtures("bundled_data")
-@pytest.mark.parametrize("at_once", [1, 500_000, 10**7])
-def test_candidates_score_together_as_they_do_one_by_one(at_once, monkeypatch):
-    monkeypatch.setattr(completion, "SCORED_AT_ONCE", at_once)
-    (cells,) = cells_of("completion", "sgd", small("completion", ridge=50)).values()
+@pytest.mark.parametrize("rank", [1, 5, 17])
+def test_the_sparse_kernel_scores_candidates_as_indexing_does(rank, monkeypatch):
+    (cells,) = cells_of("completion", "sgd", small("completion", ridge=50, rank=rank)).values()
     stack = Stack([replace(cell, width=5) for cell in cells])
     problem = build_driver(stack, list(map(cell_data, cells)), torch.device("cpu")).problem
     points = torch.randn(7, *problem.position.shape, generator=torch.Generator().manual_seed(0))
     for batch in (None, problem.minibatch(torch.arange(50).view(5, 10))):
-        expected = Problem.objective_at(problem, batch, points)
+        with monkeypatch.context() as patch:
+            patch.setattr(completion, "suits_sparse_kernel", lambda factor: False)
+            expected = Problem.objective_at(problem, batch, points)
         torch.testing.assert_close(problem.objective_at(batch, points), expected)
 
 
