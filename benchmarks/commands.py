@@ -43,6 +43,8 @@ if __name__ == "__main__":
         measure("spgd sweep optimizer.n_p=1,5,20")
         measure("dvc exp run -S optimizer.n_p=2")
         measure("dvc plots diff")
-        for n_p, options in enumerate(["", " --slurm --cpus 2"][: 1 + has_cluster()], 3):
-            change_params(root, {"optimizer.n_p": n_p})
-            measure(f"spgd launch{options}", ", with another `n_p`")
+        change_params(root, {"optimizer.n_p": 3})
+        measure("spgd launch", ", with another `n_p`")
+        if has_cluster():
+            change_params(root, {"optimizer.n_p": 4})
+            measure("spgd launch --slurm --cpus 2", ", with another `n_p`")
